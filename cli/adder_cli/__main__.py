@@ -1,0 +1,3 @@
+from adder_cli.main import main
+
+main()

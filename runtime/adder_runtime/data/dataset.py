@@ -1,0 +1,111 @@
+"""Labelled pictures, in memory or on disk."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from adder_runtime.pictures import DETAIL, read_picture
+from adder_runtime.preprocess import PRESETS, Pixels, Preprocess, Preset, to_picture
+
+Labels = NDArray[np.int64]
+Indices = Sequence[int] | NDArray[np.int64]
+_Self = TypeVar("_Self", bound="Dataset")
+
+DECODING_THREADS = 4
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Dataset(ABC):
+    """`class_names` is None where the data has only numbers. `kind` is a well-known dataset's key in PRESETS.
+
+    `split` is None for data that is not divided into training and test pictures.
+    """
+
+    labels: Labels
+    class_names: tuple[str, ...] | None
+    kind: str | None = None
+    split: str | None = None
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    @property
+    def num_classes(self) -> int:
+        return len(self.class_names) if self.class_names else int(self.labels.max()) + 1
+
+    @property
+    def preset(self) -> Preset | None:
+        return PRESETS[self.kind] if self.kind else None
+
+    @abstractmethod
+    def picture(self, index: int) -> Image.Image:
+        """One picture at its own size, in mode L or RGB."""
+
+    @abstractmethod
+    def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
+        """These pictures as uint8 NHWC, at the model's size and colours."""
+
+    @abstractmethod
+    def subset(self: _Self, indices: Indices) -> _Self:
+        """These pictures as a dataset."""
+
+    def batches(
+        self, preprocess: Preprocess, batch_size: int, indices: Indices | None = None
+    ) -> Iterator[tuple[Pixels, Labels]]:
+        """Fitted pictures and their labels, of `indices` or of all."""
+        order = range(len(self)) if indices is None else indices
+        for start in range(0, len(order), batch_size):
+            chosen = np.asarray(order[start : start + batch_size], np.int64)
+            yield self.images(chosen, preprocess), self.labels[chosen]
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ArrayDataset(Dataset):
+    """`pixels` is uint8 NHWC at the data's own size, with any strides; it may be read-only."""
+
+    pixels: Pixels
+
+    def picture(self, index: int) -> Image.Image:
+        return to_picture(self.pixels[index])
+
+    def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
+        return preprocess.fit_batch(self.pixels[np.asarray(indices)])
+
+    def subset(self, indices: Indices) -> "ArrayDataset":
+        chosen = np.asarray(indices, np.int64)
+        return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen])
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class FolderDataset(Dataset):
+    """Pictures are decoded on demand. `files` are relative to `root`."""
+
+    root: Path
+    files: Sequence[str]
+
+    def path(self, index: int) -> Path:
+        return self.root / self.files[index]
+
+    def picture(self, index: int) -> Image.Image:
+        return read_picture(self.path(index))
+
+    def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
+        return read_fitted([self.path(index) for index in indices], preprocess)
+
+    def subset(self, indices: Indices) -> "FolderDataset":
+        chosen = np.asarray(indices, np.int64)
+        return replace(self, files=[self.files[index] for index in chosen], labels=self.labels[chosen])
+
+
+def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
+    """Picture files as uint8 NHWC, at the model's size and colours."""
+    detail = max(DETAIL, 2 * max(preprocess.size))
+    with ThreadPoolExecutor(DECODING_THREADS) as pool:
+        return np.stack(list(pool.map(lambda path: preprocess.fit(read_picture(path, detail)), paths)))

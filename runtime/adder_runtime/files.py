@@ -1,0 +1,53 @@
+"""Writing files so that nothing is lost."""
+
+import os
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from adder_runtime.errors import InputError
+
+StrPath = str | os.PathLike[str]
+
+
+def require_file(path: StrPath, what: str) -> Path:
+    """`path` as a Path, if a regular file with some content is there."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder, not {what}")
+    if not path.exists():
+        raise InputError(f"{path} does not exist")
+    if not path.is_file():
+        raise InputError(f"{path} is not a regular file")
+    if path.stat().st_size == 0:
+        raise InputError(f"{path} is empty, not {what}")
+    return path
+
+
+@contextmanager
+def atomic_output(path: StrPath) -> Iterator[Path]:
+    """Yield a temporary path to write. It replaces `path` in one step, and only if the block succeeds."""
+    try:
+        target = Path(os.path.realpath(path))  # write through a symbolic link, as open() would
+        if target.exists() and not target.is_file():
+            raise InputError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
+        target.parent.mkdir(parents=True, exist_ok=True)
+        # A folder of its own lets the file keep its name, by which some writers choose the format.
+        with tempfile.TemporaryDirectory(prefix=".adderctl-", dir=target.parent) as folder:
+            temporary = Path(folder, Path(path).name)
+            yield temporary
+            if target.exists():
+                temporary.chmod(target.stat().st_mode & 0o777)
+            with temporary.open("rb") as written:
+                os.fsync(written.fileno())
+            temporary.replace(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror or error}") from error
+
+
+def refuse_overwriting_input(output: StrPath, *inputs: StrPath | None) -> None:
+    """Refuse an output that is one of the inputs, under any name."""
+    for source in inputs:
+        if source is not None and Path(output).exists() and Path(source).exists() and Path(output).samefile(source):
+            raise InputError(f"{output} is also an input: choose another name for the output")

@@ -1,0 +1,60 @@
+"""Picture files as people have them, decoded to what a viewer shows: upright, opaque, 8-bit grey or RGB."""
+
+import struct
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath, require_file
+
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+MAX_PIXELS = 256_000_000  # phones take 200 megapixels, which is past Pillow's own limit
+MAX_DECODED_PIXELS = 128_000_000
+DETAIL = 1024
+
+if Image.MAX_IMAGE_PIXELS is not None:
+    Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
+
+_DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, OverflowError, struct.error)
+
+
+def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
+    """Decode `path` to mode L or RGB. A large JPEG is decoded smaller, keeping at least `detail` pixels a side."""
+    require_file(path, "a picture")
+    try:
+        with Image.open(path, formats=FORMATS) as picture:
+            width, height = picture.size
+            picture.draft(None, (detail, detail))
+            if width * height > MAX_PIXELS or picture.width * picture.height > MAX_DECODED_PIXELS:
+                raise Image.DecompressionBombError
+            picture.load()
+            ImageOps.exif_transpose(picture, in_place=True)
+            return _as_shown(picture)
+    except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
+        raise InputError(
+            f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels for a JPEG "
+            f"and {MAX_DECODED_PIXELS // 10**6} for other formats"
+        ) from error
+    except UnidentifiedImageError as error:
+        raise InputError(f"{path} is damaged, or is not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM picture") from error
+    except _DECODER_ERRORS as error:
+        raise InputError(f"cannot read the picture {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _as_shown(picture: Image.Image) -> Image.Image:
+    if picture.mode.startswith(("I", "F")):
+        return _to_eight_bits(picture)
+    if picture.has_transparency_data:
+        paper = Image.new("RGBA", picture.size, "white")
+        return Image.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
+    return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+
+
+def _to_eight_bits(picture: Image.Image) -> Image.Image:
+    """Pillow's own conversion clips at 255, which would turn a 16-bit picture white."""
+    values = np.asarray(picture, np.float32)
+    white = 1 if picture.mode == "F" else 65535
+    if not 0 <= values.min() <= values.max() <= white:
+        raise ValueError(f"its values are outside 0 to {white}, so black and white are unknown")
+    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))

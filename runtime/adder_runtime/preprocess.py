@@ -1,0 +1,123 @@
+"""How a picture becomes a model's input. Training and deployment share it, so they cannot disagree."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
+
+from adder_runtime import class_lists
+from adder_runtime.errors import InputError
+
+Pixels = NDArray[np.uint8]
+Floats = NDArray[np.float32]
+
+MAX_SIDE = 8192
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Take the centre of a picture, resize it to `size` (height, width), then compute (x / 255 - mean) / std.
+
+    The centre is the largest box of the right shape, shrunk by `crop_fraction`. One mean is grey, three are RGB.
+    """
+
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
+    size: tuple[int, int]
+    crop_fraction: float = 1.0
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "mean", tuple(map(float, self.mean)))
+        object.__setattr__(self, "std", tuple(map(float, self.std)))
+        object.__setattr__(self, "size", tuple(map(int, self.size)))
+        if len(self.mean) not in (1, 3) or len(self.std) != len(self.mean):
+            raise InputError(
+                f"mean and std need 1 value each (grey) or 3 each (RGB), not {len(self.mean)} and {len(self.std)}"
+            )
+        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
+            raise InputError(f"mean must be finite and std positive, not {self.mean} and {self.std}")
+        if len(self.size) != 2 or not all(1 <= side <= MAX_SIDE for side in self.size):
+            raise InputError(f"size must be a height and a width from 1 to {MAX_SIDE}, not {self.size}")
+        if not 0 < self.crop_fraction <= 1:
+            raise InputError(f"the crop fraction must be above 0 and at most 1, not {self.crop_fraction}")
+
+    @property
+    def channels(self) -> int:
+        return len(self.mean)
+
+    @property
+    def mode(self) -> str:
+        """Pillow's name for the colours that the model takes."""
+        return "L" if self.channels == 1 else "RGB"
+
+    def fit(self, picture: Image.Image) -> Pixels:
+        """One 8-bit picture of any size as uint8 HWC at the model's size and colours."""
+        box = self._centre(picture.height, picture.width)
+        fitted = picture.convert(self.mode).resize(self.size[::-1], Image.Resampling.BILINEAR, box)
+        return np.asarray(fitted).reshape(*self.size, self.channels)
+
+    def fit_batch(self, pixels: Pixels) -> Pixels:
+        """`fit` for uint8 NHWC pictures. Pillow resizes one axis at a time, so two calls serve the whole batch."""
+        count, height, width, channels = pixels.shape
+        if (height, width, channels) == (*self.size, self.channels) and self.crop_fraction == 1:
+            return pixels
+        left, top, right, bottom = self._centre(height, width)
+        rows, columns = self.size
+        stacked = to_picture(pixels.reshape(count * height, width, channels)).convert(self.mode)
+        stacked = stacked.resize((columns, stacked.height), Image.Resampling.BILINEAR, (left, 0, right, stacked.height))
+        by_row = np.asarray(stacked).reshape(count, height, columns, self.channels).swapaxes(0, 1)
+        abreast = to_picture(by_row.reshape(height, count * columns, self.channels))
+        abreast = abreast.resize((abreast.width, rows), Image.Resampling.BILINEAR, (0, top, abreast.width, bottom))
+        return np.asarray(abreast).reshape(rows, count, columns, self.channels).swapaxes(0, 1)
+
+    def normalize(self, pixels: Pixels) -> Floats:
+        """uint8 NHWC to contiguous float32 NCHW."""
+        mean, std = (np.array(values).reshape(-1, 1, 1) for values in (self.mean, self.std))
+        result = pixels.transpose(0, 3, 1, 2).astype(np.float32, order="C")
+        result -= (255 * mean).astype(np.float32)
+        result *= (1 / (255 * std)).astype(np.float32)
+        return result
+
+    def to_dict(self) -> dict[str, Any]:
+        return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Preprocess":
+        try:
+            return cls(**values)
+        except (TypeError, ValueError, OverflowError) as error:
+            raise InputError(f"the stored preprocessing is damaged: {error}") from error
+
+    def _centre(self, height: int, width: int) -> tuple[float, float, float, float]:
+        scale = min(height / self.size[0], width / self.size[1]) * self.crop_fraction
+        top = max((height - self.size[0] * scale) / 2, 0)
+        left = max((width - self.size[1] * scale) / 2, 0)
+        return left, top, width - left, height - top
+
+
+def to_picture(pixels: Pixels) -> Image.Image:
+    """uint8 HWC, grey or RGB, as a Pillow image."""
+    return Image.fromarray(pixels[..., 0] if pixels.shape[-1] == 1 else pixels)
+
+
+@dataclass(frozen=True)
+class Preset:
+    """What models of a well-known dataset usually take and give."""
+
+    preprocess: Preprocess
+    class_names: tuple[str, ...] | None = None
+
+
+# MNIST and Fashion-MNIST are enlarged from 28 to the 32 pixels that LeNet-5 takes.
+PRESETS = {
+    "cifar10": Preset(Preprocess((0.4914, 0.4822, 0.4465), (0.2023, 0.1994, 0.2010), (32, 32)), class_lists.CIFAR10),
+    "cifar100": Preset(Preprocess((0.5071, 0.4865, 0.4409), (0.2673, 0.2564, 0.2762), (32, 32)), class_lists.CIFAR100),
+    "mnist": Preset(Preprocess((0.1307,), (0.3081,), (32, 32)), class_lists.DIGITS),
+    "fashion-mnist": Preset(Preprocess((0.2860,), (0.3530,), (32, 32)), class_lists.FASHION_MNIST),
+    "digits": Preset(Preprocess((0.3053,), (0.3760,), (8, 8)), class_lists.DIGITS),
+    "imagenet": Preset(Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), (224, 224), crop_fraction=0.875)),
+}
