@@ -1,0 +1,127 @@
+"""The `adderctl::adder_conv2d` operator and the AdderNet paper's gradients.
+
+    Y  = -sum |X - W|
+    dX =  sum clamp(W - X, -1, 1) * dY
+    dW =  sum (X - W) * dY  =  a convolution's weight gradient - W * sum dY
+
+The adaptive rate is not applied here: see `adder.adaptive_rate`.
+"""
+
+from collections.abc import Sequence
+from importlib import import_module
+from importlib.util import find_spec
+from types import ModuleType
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from adder import chunked
+from adder.geometry import output_shape
+
+
+@torch.library.custom_op("adderctl::adder_conv2d", mutates_args=())
+def adder_conv2d(
+    x: Tensor,
+    weight: Tensor,
+    bias: Tensor | None,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor:
+    """Like `conv2d`, the result is channels-last if the input or the weight is, and contiguous otherwise."""
+    _check_operands(x, weight, bias)
+    output_shape(x, weight, stride, padding, dilation, groups)
+    output = _kernels(x).forward(x, weight, bias, stride, padding, dilation, groups)
+    return _with_layout(output, _layout(x, weight))
+
+
+@adder_conv2d.register_fake
+def _adder_conv2d_fake(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+    _check_operands(x, weight, bias)
+    shape = output_shape(x, weight, *geometry)
+    return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_layout(x, weight))
+
+
+@torch.library.custom_op("adderctl::adder_conv2d_input_gradient", mutates_args=())
+def _input_gradient(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor:
+    result = _kernels(x).input_gradient(grad, x, weight, stride, padding, dilation, groups)
+    return _with_layout(result, _layout(x))
+
+
+@_input_gradient.register_fake
+def _input_gradient_fake(grad: Tensor, x: Tensor, *_: Any) -> Tensor:
+    return torch.empty_like(x, memory_format=_layout(x))
+
+
+def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
+    x, weight, _, *ctx.geometry = inputs
+    ctx.save_for_backward(x, weight)
+
+
+def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
+    x, weight = ctx.saved_tensors
+    stride, padding, dilation, groups = ctx.geometry
+    wants_x, wants_weight, wants_bias = ctx.needs_input_grad[:3]
+    grad_x = _input_gradient(grad, x, weight, *ctx.geometry) if wants_x else None
+    grad_weight = grad_sum = None
+    if wants_weight or wants_bias:
+        _, correlation, grad_sum = torch.ops.aten.convolution_backward(
+            grad, x, weight, [weight.shape[0]], stride, padding, dilation, False, [0, 0], groups, [False, True, True]
+        )
+        grad_weight = torch.addcmul(correlation, weight, grad_sum.view(-1, 1, 1, 1), value=-1)
+    return grad_x, grad_weight, grad_sum if wants_bias else None, None, None, None, None
+
+
+adder_conv2d.register_autograd(_backward, setup_context=_save_for_backward)
+
+# An output is a large constant plus a small signal, which 16 bits would round away.
+for _device in ("cpu", "cuda"):
+    torch.library.register_autocast("adderctl::adder_conv2d", _device, torch.float32)
+
+
+def _kernels(x: Tensor) -> ModuleType:
+    """The module whose `forward` and `input_gradient` serve this tensor."""
+    if x.dtype == torch.float32 and x.numel() > 0:
+        if x.is_cpu and find_spec("adder.native"):
+            return import_module("adder.native")
+        if x.is_cuda and find_spec("triton"):
+            return import_module("adder.triton_kernels")
+    return chunked
+
+
+def _check_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:
+    for name, operand in (("weight", weight), ("bias", bias)):
+        if operand is not None and (operand.dtype, operand.device) != (x.dtype, x.device):
+            raise RuntimeError(
+                f"the input is {x.dtype} on {x.device}, but the {name} is {operand.dtype} on {operand.device}"
+            )
+    if not x.is_floating_point():
+        raise RuntimeError(f"expected a floating-point input, got {x.dtype}")
+    if bias is not None and bias.shape != weight.shape[:1]:
+        raise RuntimeError(f"expected a bias of shape {list(weight.shape[:1])}, got {list(bias.shape)}")
+
+
+def _layout(*tensors: Tensor) -> torch.memory_format:
+    # A symbolic channel stride is height * width; comparing it would put a guard on an export's dynamic size.
+    last = any(isinstance(t.stride(1), int) and t.stride(1) == 1 and t.stride(2) > 1 for t in tensors)
+    return torch.channels_last if last else torch.contiguous_format
+
+
+def _with_layout(tensor: Tensor, layout: torch.memory_format) -> Tensor:
+    """`contiguous`, but never a view, which autograd would not let a caller change in place, and with the usual
+    strides on axes of size 1 too, because the next layer reads the layout from them."""
+    if tensor.storage_offset() or not tensor.is_contiguous(memory_format=layout):
+        return tensor.clone(memory_format=layout)
+    _, channels, height, width = tensor.shape
+    inner = (1, width * channels, channels) if layout == torch.channels_last else (height * width, width, 1)
+    return tensor.new_empty(0).set_(tensor.untyped_storage(), 0, tensor.shape, (channels * height * width, *inner))
