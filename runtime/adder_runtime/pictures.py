@@ -1,14 +1,18 @@
 """Picture files as people have them, decoded to what a viewer shows: upright, opaque, 8-bit grey or RGB."""
 
 import struct
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, require_file
+from adder_runtime.preprocess import Pixels
 
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
+SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 MAX_PIXELS = 256_000_000  # phones take 200 megapixels, which is past Pillow's own limit
 MAX_DECODED_PIXELS = 128_000_000
 DETAIL = 1024
@@ -43,18 +47,30 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
 
 
 def _as_shown(picture: Image.Image) -> Image.Image:
-    if picture.mode.startswith(("I", "F")):
-        return _to_eight_bits(picture)
+    if picture.mode.startswith(("I", "F")):  # Pillow's own conversion clips at 255, which turns 16 bits white
+        values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
+        if not 0 <= values.min() <= values.max() <= white:
+            raise ValueError(f"its values are outside 0 to {white}, so black and white are unknown")
+        return Image.fromarray(to_eight_bits(values, white))
     if picture.has_transparency_data:
-        paper = Image.new("RGBA", picture.size, "white")
-        return Image.alpha_composite(paper, picture.convert("RGBA")).convert("RGB")
-    return picture.convert("L" if picture.mode in ("1", "L") else "RGB")
+        return _over_white(picture.convert("RGBA"))
+    mode = "L" if picture.mode in ("1", "L") else "RGB"
+    return picture if picture.mode == mode else picture.convert(mode)
 
 
-def _to_eight_bits(picture: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips at 255, which would turn a 16-bit picture white."""
-    values = np.asarray(picture, np.float32)
-    white = 1 if picture.mode == "F" else 65535
-    if not 0 <= values.min() <= values.max() <= white:
-        raise ValueError(f"its values are outside 0 to {white}, so black and white are unknown")
-    return Image.fromarray(np.rint(values * (255 / white)).astype(np.uint8))
+def to_eight_bits(values: NDArray[Any], white: int) -> Pixels:
+    if values.dtype == np.uint8 and white == 255:
+        return values
+    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+
+
+def on_white(pixels: Pixels) -> Pixels:
+    """RGBA pictures, as NHWC, laid over white."""
+    stacked = Image.fromarray(pixels.reshape(-1, *pixels.shape[2:]))
+    return np.asarray(_over_white(stacked)).reshape(*pixels.shape[:3], 3)
+
+
+def _over_white(rgba: Image.Image) -> Image.Image:
+    paper = Image.new("RGB", rgba.size, "white")
+    paper.paste(rgba, mask=rgba)
+    return paper

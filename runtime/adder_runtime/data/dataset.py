@@ -1,5 +1,6 @@
 """Labelled pictures, in memory or on disk."""
 
+import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -18,20 +19,22 @@ Labels = NDArray[np.int64]
 Indices = Sequence[int] | NDArray[np.int64]
 _Self = TypeVar("_Self", bound="Dataset")
 
-DECODING_THREADS = 4
+DECODING_THREADS = min(os.cpu_count() or 1, 8)
+THREADED_PIXELS = 128 * 128  # smaller pictures spend their time in Python, where threads only get in the way
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Dataset(ABC):
     """`class_names` is None where the data has only numbers. `kind` is a well-known dataset's key in PRESETS.
 
-    `split` is None for data that is not divided into training and test pictures.
+    `split` is None for data that is not divided into training and test pictures. `notes` are for the user.
     """
 
     labels: Labels
     class_names: tuple[str, ...] | None
     kind: str | None = None
     split: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -55,6 +58,18 @@ class Dataset(ABC):
     @abstractmethod
     def subset(self: _Self, indices: Indices) -> _Self:
         """These pictures as a dataset."""
+
+    def sample(self, limit: int | None) -> Indices:
+        """At most `limit` indices, the same each time. Users' data is often sorted by class; the well-known is not."""
+        if limit is None or limit >= len(self):
+            return range(len(self))
+        if self.kind:
+            return range(limit)
+        return np.sort(np.random.default_rng(0).choice(len(self), limit, replace=False))
+
+    def describe(self, index: int) -> str:
+        """How a user would find this picture."""
+        return f"#{index}"
 
     def batches(
         self, preprocess: Preprocess, batch_size: int, indices: Indices | None = None
@@ -93,6 +108,9 @@ class FolderDataset(Dataset):
     def path(self, index: int) -> Path:
         return self.root / self.files[index]
 
+    def describe(self, index: int) -> str:
+        return self.files[index]
+
     def picture(self, index: int) -> Image.Image:
         return read_picture(self.path(index))
 
@@ -107,5 +125,8 @@ class FolderDataset(Dataset):
 def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
     """Picture files as uint8 NHWC, at the model's size and colours."""
     detail = max(DETAIL, 2 * max(preprocess.size))
+    first = read_picture(paths[0], detail)
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        return np.stack(list(pool.map(lambda path: preprocess.fit(read_picture(path, detail)), paths)))
+        spread = pool.map if first.width * first.height >= THREADED_PIXELS else map
+        rest = spread(lambda path: preprocess.fit(read_picture(path, detail)), paths[1:])
+        return np.stack([preprocess.fit(first), *rest])
