@@ -1,0 +1,65 @@
+#include <immintrin.h>
+
+#include "kernel_set.h"
+#include "x86_ops.h"
+
+namespace adderctl {
+namespace {
+
+struct Avx2 : Vectors<32> {
+  static constexpr int kRegisters = 16;
+  static constexpr int kMaxBlocks = 2;
+  static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : 5; }
+  static constexpr bool kPrefetchWeights = true;
+
+  static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
+  static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
+  static ADDERCTL_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+  static ADDERCTL_INLINE Floats multiply_add(Floats a, Floats b, Floats c) { return fma(a, b, c); }
+  // The subtraction goes to the multiply-add ports, since min and max fill the others.
+  static ADDERCTL_INLINE Floats clamped_difference(Floats a, Floats b, int) {
+    const Floats one = splat(1.f);
+    return min(one, max(splat(-1.f), _mm256_fnmadd_ps(b, one, a)));
+  }
+  static ADDERCTL_INLINE Ints round(Floats value) { return Ints(_mm256_cvtps_epi32(value)); }
+  static ADDERCTL_INLINE Ints widen(Codes codes) {
+    return Ints(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(&codes))));
+  }
+  static ADDERCTL_INLINE Codes pack(Ints value) {
+    const __m128i shorts =
+        _mm_packs_epi32(_mm256_castsi256_si128(__m256i(value)), _mm256_extracti128_si256(__m256i(value), 1));
+    const __m128i bytes = _mm_packus_epi16(shorts, shorts);
+    return load<Codes>(&bytes);
+  }
+  static ADDERCTL_INLINE Bytes pack(Ints a, Ints b, Ints c, Ints d) {
+    const __m256i bytes =
+        _mm256_packus_epi16(_mm256_packs_epi32(__m256i(a), __m256i(b)), _mm256_packs_epi32(__m256i(c), __m256i(d)));
+    return Bytes(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
+  }
+  static ADDERCTL_INLINE Shorts multiply_fraction(Shorts a, Shorts b) {
+    return Shorts(_mm256_mulhrs_epi16(__m256i(a), __m256i(b)));
+  }
+  static ADDERCTL_INLINE Ints even_lanes(Ints a, Ints b) {
+    return in_order(_mm256_shuffle_ps(Floats(a), Floats(b), 0x88));
+  }
+  static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) {
+    return in_order(_mm256_shuffle_ps(Floats(a), Floats(b), 0xdd));
+  }
+  static ADDERCTL_INLINE Ints in_order(Floats shuffled) {
+    return Ints(_mm256_permute4x64_epi64(__m256i(shuffled), 0xd8));
+  }
+
+  static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm256_set1_epi64x(value)); }
+  static ADDERCTL_INLINE void add_distance(Ints& acc, Ints a, Ints b) {
+    acc += Ints(_mm256_sad_epu8(__m256i(a), __m256i(b)));
+  }
+  static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
+    return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+  }
+};
+
+}  // namespace
+
+const KernelSet kAvx2 = make_kernel_set<Avx2, SadAdder<Avx2>, MaddDense<Avx2>>("avx2");
+
+}  // namespace adderctl

@@ -1,0 +1,139 @@
+// From sums to outputs; FinishArgs gives the algebra. Every instruction set fuses the same multiply-adds and rounds
+// ties to even, so byte outputs agree bit for bit.
+#pragma once
+
+#include "../kernels.h"
+#include "vectors.h"
+
+namespace adderctl {
+namespace {
+
+// The upper bound keeps a large value from converting to INT32_MIN on x86. Packing saturates the rest.
+template <class V>
+ADDERCTL_INLINE typename V::Ints to_code(typename V::Floats value) {
+  return V::round(V::min(V::splat(255.f), value));
+}
+
+template <class V, class Residual, class Output, int kResiduals>
+class Finisher {
+  using Floats = typename V::Floats;
+  using Codes = typename V::Codes;
+  static constexpr size_t kLanes = V::kLanes;
+
+  struct Coefficients {
+    Floats scale, bias, weights[2];
+  };
+
+ public:
+  static void run(const FinishArgs& shared) {
+    const FinishArgs args = shared;  // a copy, which no store can alias
+    const size_t blocks = (args.channels + kLanes - 1) / kLanes;
+    size_t done = 0;
+    if (args.channels == kPanelBlocks * kLanes) {
+      return quads(args, args.pixel_count, args.stride, kPanelBlocks - 1);
+    } else if (args.channels == args.stride && (args.channels == kLanes || args.channels == 2 * kLanes)) {
+      // A narrow layer: neighbouring pixels make up the four vectors.
+      const size_t count = args.pixel_count * blocks / kPanelBlocks;
+      quads(args, count, kPanelBlocks * kLanes, blocks - 1);
+      done = count * (blocks == 1 ? 4 : 2);
+    }
+    for (size_t block = 0; block < blocks && done < args.pixel_count; ++block) {
+      const size_t lanes = args.channels - block * kLanes;
+      lanes >= kLanes ? singles<true>(args, done, block, blocks, kLanes)
+                      : singles<false>(args, done, block, blocks, lanes);
+    }
+  }
+
+ private:
+  static ADDERCTL_INLINE Coefficients coefficients(const FinishArgs& args, size_t block) {
+    Coefficients result = {load<Floats>(args.scale + block * kLanes), load<Floats>(args.bias + block * kLanes), {}};
+    for (int i = 0; i < kResiduals; ++i) result.weights[i] = load<Floats>(args.weights[i] + block * kLanes);
+    return result;
+  }
+
+  template <bool kWhole>
+  static ADDERCTL_INLINE Floats value(const FinishArgs& args, const Coefficients& with, const float* sums, size_t at,
+                                      size_t lanes) {
+    Floats y = V::fma(load<Floats>(sums), with.scale, with.bias);
+    ADDERCTL_UNROLL for (int i = 0; i < kResiduals; ++i) {
+      const Residual* source = static_cast<const Residual*>(args.residuals[i]) + at;
+      if constexpr (sizeof(Residual) == 1) {
+        const Codes codes = kWhole ? load<Codes>(source) : V::template load_part<Codes>(source, lanes);
+        y = V::fma(V::to_floats(V::widen(codes)), with.weights[i], y);
+      } else {
+        y = V::fma(kWhole ? load<Floats>(source) : V::template load_part<Floats>(source, 4 * lanes), with.weights[i],
+                   y);
+      }
+    }
+    return sizeof(Output) == 1 ? y : V::min(V::splat(args.max), V::max(V::splat(args.min), y));
+  }
+
+  static ADDERCTL_INLINE void quads(const FinishArgs& args, size_t count, size_t stride, size_t block_mask) {
+    Coefficients with[4];
+    ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) with[i] = coefficients(args, i & block_mask);
+    Output* const output = static_cast<Output*>(args.output);
+    const float* sums = args.sums;
+    for (size_t at = 0; count; --count, at += stride, sums += 4 * kLanes) {
+      Floats y[4];
+      ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) {
+        y[i] = value<true>(args, with[i], sums + i * kLanes, at + i * kLanes, kLanes);
+      }
+      if constexpr (sizeof(Output) == 1) {
+        store(output + at, V::pack(to_code<V>(y[0]), to_code<V>(y[1]), to_code<V>(y[2]), to_code<V>(y[3])));
+      } else {
+        ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) store(output + at + i * kLanes, y[i]);
+      }
+    }
+  }
+
+  template <bool kWhole>
+  static ADDERCTL_INLINE void singles(const FinishArgs& args, size_t pixel, size_t block, size_t blocks, size_t lanes) {
+    const Coefficients with = coefficients(args, block);
+    for (; pixel < args.pixel_count; ++pixel) {
+      const size_t at = pixel * args.stride + block * kLanes;
+      const auto put = [&](auto vector) {
+        Output* const target = static_cast<Output*>(args.output) + at;
+        kWhole ? store(target, vector) : V::store_part(target, vector, lanes * sizeof(Output));
+      };
+      const Floats y = value<kWhole>(args, with, args.sums + (pixel * blocks + block) * kLanes, at, lanes);
+      if constexpr (sizeof(Output) == 1) {
+        put(V::pack(to_code<V>(y)));
+      } else {
+        put(y);
+      }
+    }
+  }
+};
+
+// Channels-first floats to channels-last bytes, four channels to a lane.
+template <class V>
+void quantize_planes(const PlaneArgs& shared) {
+  using Floats = typename V::Floats;
+  using Words = typename V::Words;
+  const PlaneArgs args = shared;
+  for (size_t pixel = 0; pixel < args.pixel_count; pixel += V::kLanes) {
+    const size_t count = smaller<size_t>(V::kLanes, args.pixel_count - pixel);
+    for (size_t first = 0; first < args.channels; first += 4) {
+      const size_t channels = smaller<size_t>(4, args.channels - first);
+      Words words = {};
+      for (size_t channel = first + channels; channel-- > first;) {
+        const float* source = args.planes + channel * args.plane_stride + pixel;
+        const Floats x = count == V::kLanes ? load<Floats>(source) : V::template load_part<Floats>(source, 4 * count);
+        const auto code = to_code<V>(V::fma(x, V::splat(args.scale[channel]), V::splat(args.bias[channel])));
+        words = words << 8 | Words(code > 0 ? code : 0);
+      }
+      uint8_t* const target = args.pixels + pixel * args.channels + first;
+      uint32_t lanes[V::kLanes];
+      store(lanes, words);
+      // With few channels, a whole word spills only into pixels that this call writes next.
+      if (channels == 4 || (first == 0 && pixel + V::kLanes + 3 <= args.pixel_count)) {
+        for (size_t i = 0; i < count; ++i) store(target + i * args.channels, lanes[i]);
+      } else {
+        for (size_t i = 0; i < count; ++i) memcpy(target + i * args.channels, lanes + i, channels);
+      }
+    }
+  }
+}
+
+}  // namespace
+}  // namespace adderctl

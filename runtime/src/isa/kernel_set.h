@@ -1,0 +1,56 @@
+// Builds a KernelSet from an instruction set's traits and its two steps on bytes.
+#pragma once
+
+#include "finish.h"
+#include "ops.h"
+#include "stage.h"
+#include "window_sums.h"
+
+namespace adderctl {
+namespace {
+
+template <class Op>
+constexpr Microkernel microkernel() {
+  Microkernel kernel = {Op::kDepthStep, Op::kSegmentSteps,
+                        Op::kMaxBlocks, Op::kSeed,
+                        nullptr,        {reduce<Op, 1>, reduce<Op, 2>, reduce<Op, 3>, reduce<Op, 4>}};
+  if constexpr (Op::kWindowSums) kernel.window_sums = window_sums<Op>;
+  return kernel;
+}
+
+template <class V, class Residual, class Output>
+constexpr void set_finishers(KernelSet& set) {
+  auto& by_count = set.finish[sizeof(Residual) == 1][sizeof(Output) == 1];
+  by_count[0] = Finisher<V, float, Output, 0>::run;
+  by_count[1] = Finisher<V, Residual, Output, 1>::run;
+  by_count[2] = Finisher<V, Residual, Output, 2>::run;
+}
+
+template <class V, class ByteAdder, class ByteDense>
+constexpr KernelSet make_kernel_set(const char* name) {
+  KernelSet set = {name,
+                   V::kLanes,
+                   microkernel<FloatAdder<V>>(),
+                   microkernel<FloatDense<V, false>>(),
+                   microkernel<ByteAdder>(),
+                   microkernel<ByteDense>(),
+                   microkernel<Gradient<V, false>>(),
+                   microkernel<DepthwiseAdder<V>>(),
+                   microkernel<FloatDense<V, true>>(),
+                   microkernel<Gradient<V, true>>(),
+                   microkernel<Maximum<V>>(),
+                   microkernel<Mean<V>>(),
+                   {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kCopyFloats>,
+                    stage<V, kReluFloats>, stage<V, kFoldInfinity>},
+                   list_windows<V>,
+                   {},
+                   quantize_planes<V>};
+  set_finishers<V, float, float>(set);
+  set_finishers<V, float, uint8_t>(set);
+  set_finishers<V, uint8_t, float>(set);
+  set_finishers<V, uint8_t, uint8_t>(set);
+  return set;
+}
+
+}  // namespace
+}  // namespace adderctl

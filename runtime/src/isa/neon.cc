@@ -1,0 +1,42 @@
+// ARMv8.0: Cortex-A53 and A72.
+#include "neon.h"
+
+#include "kernel_set.h"
+
+namespace adderctl {
+namespace {
+
+struct ByteAdder : ByteOp<Neon> {
+  // A 16-bit lane takes two terms a step and holds 257.
+  static constexpr int kSegmentSteps = 128;
+  static constexpr Seed kSeed = Seed::kLessMagnitude;
+
+  static ADDERCTL_INLINE uint16x8_t start(const float*, const float*) { return vdupq_n_u16(0); }
+  static ADDERCTL_INLINE void step(uint16x8_t& acc, Bytes x, Bytes w, int) { acc = vpadalq_u8(acc, vabdq_u8(x, w)); }
+  static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* seeds, const TileArgs&) {
+    return V::to_floats(Ints(vpadalq_u16(load<uint32x4_t>(seeds), acc)));
+  }
+};
+
+struct ByteDense : SignedByteOp {
+  struct Acc {
+    int32x4_t low, high;
+  };
+  static constexpr int kMaxBlocks = 2;
+  static constexpr int tile_pixels(int) { return 4; }
+
+  static ADDERCTL_INLINE Acc start(const float*, const float*) { return {}; }
+  static ADDERCTL_INLINE void step(Acc& acc, int8x16_t x, int8x16_t w, int) {
+    acc.low = vpadalq_s16(acc.low, vmull_s8(vget_low_s8(x), vget_low_s8(w)));
+    acc.high = vpadalq_s16(acc.high, vmull_high_s8(x, w));
+  }
+  static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* seeds, const TileArgs&) {
+    return V::to_floats(Ints(vpaddq_s32(acc.low, acc.high)) + load<Ints>(seeds));
+  }
+};
+
+}  // namespace
+
+const KernelSet kNeon = make_kernel_set<Neon, ByteAdder, ByteDense>("neon");
+
+}  // namespace adderctl

@@ -1,0 +1,114 @@
+// The steps that are the same on every instruction set. Depthwise layers use the float ones for bytes too: small
+// integers are exact in a float.
+#pragma once
+
+#include "tile.h"
+
+namespace adderctl {
+namespace {
+
+template <class V, bool kPerChannel>
+struct FloatOp : OpDefaults<V> {
+  using Floats = typename V::Floats;
+  static constexpr bool kDepthwise = kPerChannel;
+  static constexpr int kMaxBlocks = kDepthwise ? kPanelBlocks : V::kMaxBlocks;
+  static constexpr int tile_pixels(int blocks) { return kDepthwise ? V::kRegisters / 8 : V::tile_pixels(blocks); }
+
+  static ADDERCTL_INLINE Floats start(const float* seeds, const float*) { return load<Floats>(seeds); }
+  static ADDERCTL_INLINE Floats input(const uint8_t* x) {
+    return kDepthwise ? load<Floats>(x) : V::splat(load<float>(x));
+  }
+  static ADDERCTL_INLINE Floats weights(const uint8_t* w) { return load<Floats>(w); }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const TileArgs&) { return acc; }
+};
+
+// |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the seed. Short
+// segments keep the running sum small, and with it the rounding error.
+template <class V>
+struct FloatAdder : FloatOp<V, false> {
+  using Floats = typename V::Floats;
+  using Sum = Floats;
+  static constexpr int kSegmentSteps = 192;
+  static constexpr Seed kSeed = Seed::kTwiceNegative;
+  static constexpr bool kWindowSums = true;
+
+  // A multiply-add runs beside the min on processors whose plain add would share its ports.
+  static ADDERCTL_INLINE void step(Floats& acc, Floats x, Floats w, int) {
+    acc = V::multiply_add(V::min(x, w), V::splat(-2.f), acc);
+  }
+  static ADDERCTL_INLINE Sum add_lanes(Sum sum, typename V::Bytes x) { return sum + Floats(x); }
+};
+
+template <class V>
+struct DepthwiseAdder : FloatOp<V, true> {
+  using Floats = typename V::Floats;
+  static constexpr Seed kSeed = Seed::kLessMagnitude;
+
+  static ADDERCTL_INLINE void step(Floats& acc, Floats x, Floats w, int) { acc += V::abs(x - w); }
+};
+
+template <class V, bool kPerChannel>
+struct FloatDense : FloatOp<V, kPerChannel> {
+  using Floats = typename V::Floats;
+  static constexpr int kSegmentSteps = kPerChannel ? 0 : FloatAdder<V>::kSegmentSteps;
+
+  static ADDERCTL_INLINE void step(Floats& acc, Floats x, Floats w, int) { acc = V::multiply_add(x, w, acc); }
+};
+
+// dx = sum clamp(w - x, -1, 1) * dy. The input is dy, and x is the seed.
+template <class V, bool kPerChannel>
+struct Gradient : FloatOp<V, kPerChannel> {
+  using Floats = typename V::Floats;
+  struct Acc {
+    Floats x, sum;
+  };
+  static constexpr bool kSeedsFromSums = true;
+  static constexpr int kMaxBlocks = V::kRegisters / 16;
+  static constexpr int tile_pixels(int blocks) { return (V::kRegisters == 32 ? 12 : 4) / blocks; }
+
+  static ADDERCTL_INLINE Acc start(const float* x, const float*) { return {load<Floats>(x), Floats{}}; }
+  static ADDERCTL_INLINE void step(Acc& acc, Floats dy, Floats w, int turn) {
+    acc.sum = V::multiply_add(V::clamped_difference(w, acc.x, turn), dy, acc.sum);
+  }
+  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const TileArgs&) { return acc.sum; }
+};
+
+template <class V>
+struct Pool : FloatOp<V, true> {
+  static constexpr int kBlockBytes = 0;
+
+  static ADDERCTL_INLINE int weights(const uint8_t*) { return 0; }
+};
+
+template <class V>
+struct Maximum : Pool<V> {
+  using Floats = typename V::Floats;
+
+  static ADDERCTL_INLINE Floats start(const float*, const float*) { return V::splat(-__builtin_inff()); }
+  // As in PyTorch, a NaN anywhere in the window wins.
+  static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc = x == x ? V::max(x, acc) : x; }
+};
+
+template <class V>
+struct Mean : Pool<V> {
+  using Floats = typename V::Floats;
+
+  static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc += x; }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const TileArgs& args) { return acc / args.taps; }
+};
+
+// Four bytes of depth a step, one 32-bit lane for each output channel.
+template <class V>
+struct ByteOp : OpDefaults<V> {
+  using Bytes = typename V::Bytes;
+  using Ints = typename V::Ints;
+  static constexpr int kDepthStep = 4;
+
+  static ADDERCTL_INLINE Ints start(const float* seeds, const float*) { return load<Ints>(seeds); }
+  static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }
+  static ADDERCTL_INLINE Bytes weights(const uint8_t* w) { return load<Bytes>(w); }
+  static ADDERCTL_INLINE auto finish(Ints acc, const float*, const TileArgs&) { return V::to_floats(acc); }
+};
+
+}  // namespace
+}  // namespace adderctl

@@ -1,0 +1,71 @@
+// The reference: each primitive spelled out lane by lane.
+#include "kernel_set.h"
+
+namespace adderctl {
+namespace {
+
+struct Portable : Vectors<16> {
+  static constexpr int kRegisters = 16;
+  static constexpr int kMaxBlocks = 2;
+  static constexpr int tile_pixels(int) { return 4; }
+
+  template <class T, class Lane>
+  static ADDERCTL_INLINE T each(Lane lane) {
+    T result;
+    ADDERCTL_UNROLL for (size_t i = 0; i < sizeof(T) / sizeof(result[0]); ++i) result[i] = lane(i);
+    return result;
+  }
+
+  // Rounded once.
+  static Floats fma(Floats a, Floats b, Floats c) {
+    return each<Floats>([&](int i) { return __builtin_fmaf(a[i], b[i], c[i]); });
+  }
+  // Fused or not, whichever is faster.
+  static Floats multiply_add(Floats a, Floats b, Floats c) { return a * b + c; }
+  // `turn` counts the calls within a step, for a processor that has two ways to do it.
+  static Floats clamped_difference(Floats a, Floats b, int /*turn*/) {
+    return min(splat(1.f), max(splat(-1.f), a - b));
+  }
+  // Ties to even, for values up to 255. Any result below 1 will do for a negative value or a NaN.
+  static Ints round(Floats value) {
+    return each<Ints>([&](int i) { return value[i] > 0 ? int32_t(__builtin_rintf(value[i])) : 0; });
+  }
+  static Ints widen(Codes codes) { return __builtin_convertvector(codes, Ints); }
+  // Saturating.
+  static Codes pack(Ints value) {
+    return each<Codes>([&](int i) { return uint8_t(value[i] < 0 ? 0 : smaller(value[i], 255)); });
+  }
+  static Bytes pack(Ints a, Ints b, Ints c, Ints d) {
+    const Codes parts[] = {pack(a), pack(b), pack(c), pack(d)};
+    return load<Bytes>(parts);
+  }
+  static Shorts multiply_fraction(Shorts a, Shorts b) {
+    return each<Shorts>([&](int i) { return int16_t((a[i] * b[i] + (1 << 14)) >> 15); });
+  }
+  static Ints even_lanes(Ints a, Ints b) { return Ints{a[0], a[2], b[0], b[2]}; }
+  static Ints odd_lanes(Ints a, Ints b) { return Ints{a[1], a[3], b[1], b[3]}; }
+};
+
+struct ByteAdder : ByteOp<Portable> {
+  static constexpr Seed kSeed = Seed::kLessMagnitude;
+
+  static void step(Ints& acc, Bytes x, Bytes w, int) {
+    const Bytes lower = smaller(x, w);
+    const V::Words distances = V::Words((x - lower) | (w - lower));
+    for (int shift = 0; shift < 32; shift += 8) acc += Ints(distances >> shift & 0xff);
+  }
+};
+
+struct ByteDense : ByteOp<Portable> {
+  static void step(Ints& acc, Bytes x, Bytes w, int) {
+    for (int shift = 0; shift < 32; shift += 8) {
+      acc += Ints(V::Words(x) >> shift & 0xff) * (Ints(V::Words(w) << (24 - shift)) >> 24);
+    }
+  }
+};
+
+}  // namespace
+
+const KernelSet kPortable = make_kernel_set<Portable, ByteAdder, ByteDense>("portable");
+
+}  // namespace adderctl

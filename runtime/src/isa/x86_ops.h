@@ -1,0 +1,60 @@
+// The steps on bytes for x86 processors without VNNI.
+#pragma once
+
+#include "ops.h"
+
+namespace adderctl {
+namespace {
+
+// psadbw reduces eight bytes into a 64-bit lane, so a block takes two vectors.
+template <class V>
+struct SadAdder : OpDefaults<V> {
+  using Bytes = typename V::Bytes;
+  using Ints = typename V::Ints;
+  struct Pair {
+    Ints low, high;
+  };
+  static constexpr int kDepthStep = 8;
+  static constexpr int kStepBytes = 8;
+  static constexpr int kBlockBytes = 2 * V::kBytes;
+  static constexpr Seed kSeed = Seed::kLessMagnitude;
+  static constexpr int kMaxBlocks = V::kRegisters / 16;
+  static constexpr int tile_pixels(int) { return 6; }
+
+  static ADDERCTL_INLINE Pair start(const float*, const float*) { return {Ints{}, Ints{}}; }
+  static ADDERCTL_INLINE Ints input(const uint8_t* x) { return V::splat_pair(load<int64_t>(x)); }
+  static ADDERCTL_INLINE Pair weights(const uint8_t* w) { return {load<Ints>(w), load<Ints>(w + V::kBytes)}; }
+  static ADDERCTL_INLINE void step(Pair& acc, Ints x, Pair w, int) {
+    V::add_distance(acc.low, x, w.low);
+    V::add_distance(acc.high, x, w.high);
+  }
+  static ADDERCTL_INLINE auto finish(Pair acc, const float* seeds, const TileArgs&) {
+    return V::to_floats(V::even_lanes(acc.low, acc.high) + load<Ints>(seeds));
+  }
+};
+
+// pmaddwd on the even and the odd bytes. pmaddubsw would saturate.
+template <class V>
+struct MaddDense : ByteOp<V> {
+  using Halves = typename V::Halves;
+  using Shorts = typename V::Shorts;
+  struct Split {
+    Shorts even, odd;
+  };
+  static constexpr int kMaxBlocks = V::kRegisters / 8;
+  static constexpr int tile_pixels(int) { return 4; }
+
+  static ADDERCTL_INLINE Split input(const uint8_t* x) {
+    const Halves pairs = Halves(ByteOp<V>::input(x));
+    return {Shorts(pairs & 0xff), Shorts(pairs >> 8)};
+  }
+  static ADDERCTL_INLINE Split weights(const uint8_t* w) {
+    return {Shorts(load<Halves>(w) << 8) >> 8, load<Shorts>(w) >> 8};
+  }
+  static ADDERCTL_INLINE void step(typename V::Ints& acc, Split x, Split w, int) {
+    acc += V::multiply_pairs(x.even, w.even) + V::multiply_pairs(x.odd, w.odd);
+  }
+};
+
+}  // namespace
+}  // namespace adderctl

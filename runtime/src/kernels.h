@@ -1,0 +1,133 @@
+// What each instruction set provides. Kernels hold no state, allocate nothing and start no thread.
+//
+// A layer runs in three steps. `stage` copies a band of the input into a padded buffer, so that no later step meets
+// a border or the end of a tensor. A microkernel reduces each window to one float sum per channel. `finish` turns
+// the sums into outputs. This header holds data only: it is compiled under every set's flags.
+#pragma once
+
+#include <stddef.h>
+#include <stdint.h>
+
+namespace adderctl {
+
+// A block is one vector of output channels; a panel, the unit that `finish` works on, is up to this many blocks.
+constexpr int kPanelBlocks = 4;
+// Kernels may read and write this far past the end of a scratch buffer (never of a tensor).
+constexpr size_t kSlackBytes = 1024;
+
+// From 8-bit codes to a coarser grid: min(limit, (max(x - offset, 0) * multiplier + 2^14) >> 15).
+struct Narrowing {
+  int16_t offset, multiplier, limit;
+};
+constexpr Narrowing kNoNarrowing = {0, 32767, 255};
+
+enum Conversion {
+  kCopyBytes,
+  kNarrowBytes,
+  kWidenBytes,  // narrows, then converts to float
+  kCopyFloats,
+  kReluFloats,
+  kFoldInfinity,  // -inf to +inf: as far from any weight, and safe in the min identity
+  kConversionCount
+};
+
+// Staged positions [0, count) read input positions first + i * step; those outside [begin, end) are padding.
+struct StagedAxis {
+  int64_t first, step, count, begin, end;
+};
+
+struct StageArgs {
+  const uint8_t* image;  // at the first channel to copy
+  const uint8_t* tensor_end;
+  size_t row_bytes, pixel_bytes, channels;
+  StagedAxis rows, columns;
+  Narrowing narrowing;
+  const uint8_t* padding;  // one staged pixel
+  uint8_t* staged;
+  size_t staged_pixel_bytes;
+};
+
+struct WindowSumArgs {
+  const uint8_t* staged;
+  size_t pixel_bytes, pixel_count;
+  size_t taps[2], tap_distance[2];  // along columns and rows, in staged pixels
+  void* sums;                       // one for each staged pixel: that of the window which starts there
+};
+
+// Contiguous bytes of a window, counted from its first.
+struct Run {
+  uint32_t begin, end;
+};
+
+struct TileArgs {
+  const uint8_t* staged;
+  size_t pixel_bytes;
+  const int32_t* windows;  // for each output pixel, the staged pixel where its window starts
+  size_t pixel_count;
+  const Run *runs, *runs_end;
+  const uint8_t* weights;  // [step][block][lane][depth_step]
+  size_t prefetch_distance;
+  const float* seeds;  // one per channel; integer kernels read them as int32
+  const float* window_sums;
+  float taps;
+  float* sums;
+  size_t sums_stride;
+  bool accumulate;  // a later segment of the depth: add to `sums`
+};
+
+// The constant per channel that turns a microkernel's own reduction into the operator's sum.
+enum class Seed {
+  kZero,
+  kLessMagnitude,  // -sum |w|, for a loop over |x - w|
+  kTwiceNegative,  // 2 sum min(w, 0), for a loop over min(x, w)
+  kSignFlip,       // 128 sum w, for a loop over (x - 128) * w
+};
+
+struct Microkernel {
+  int depth_step;     // input channels per step
+  int segment_steps;  // the most steps to reduce in one go, or 0 for any number
+  int max_blocks;
+  Seed seed;
+  void (*window_sums)(const WindowSumArgs&);      // null unless the loop uses the min identity
+  void (*reduce[kPanelBlocks])(const TileArgs&);  // by block count, less one
+};
+
+// y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
+// multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped.
+struct FinishArgs {
+  const float* sums;  // rows of whole blocks
+  size_t pixel_count, channels;
+  const float *scale, *bias, *weights[2];
+  const void* residuals[2];
+  void* output;
+  size_t stride;  // of the output and the residuals, in elements
+  float min, max;
+};
+
+struct PlaneArgs {
+  const float* planes;
+  size_t plane_stride, channels, pixel_count;
+  const float *scale, *bias;
+  uint8_t* pixels;
+};
+
+struct KernelSet {
+  const char* name;
+  int lanes;
+  Microkernel adder, dense, byte_adder, byte_dense, gradient;
+  Microkernel depthwise_adder, depthwise_dense, depthwise_gradient, maximum, mean;  // on floats
+  void (*stage[kConversionCount])(const StageArgs&);
+  // windows[row * columns + column] = first + row * row_step + column * column_step
+  void (*list_windows)(int32_t* windows, int32_t first, int32_t rows, int32_t row_step, int32_t columns,
+                       int32_t column_step);
+  void (*finish[2][2][3])(const FinishArgs&);  // by byte residuals, byte output and residual count
+  void (*quantize_planes)(const PlaneArgs&);
+};
+
+extern const KernelSet kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kNeonDot;
+
+// The set that ADDERCTL_KERNEL names, or else the best one. Null if this processor cannot run the named one.
+const KernelSet* select_kernels();
+constexpr const char* kUnknownKernel = "ADDERCTL_KERNEL names kernels that this processor cannot run";
+
+}  // namespace adderctl

@@ -1,0 +1,73 @@
+// The C interface that PyTorch calls. Weights change on every step, so each call packs them anew.
+#include "adderctl.h"
+#include "layer.h"
+
+namespace adderctl {
+namespace {
+
+bool run_on_host(const Threads& threads, size_t count, void (*work)(void*, size_t), void* context) {
+  struct Call {
+    void (*work)(void*, size_t);
+    void* context;
+  } call = {work, context};
+  const auto task = [](int64_t begin, int64_t end, void* erased) {
+    const Call& shared = *static_cast<Call*>(erased);
+    for (int64_t i = begin; i < end; ++i) shared.work(shared.context, i);
+  };
+  return (*static_cast<const adderctl_parallel_for*>(threads.host))(0, count, 1, task, &call) == 0;
+}
+
+Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
+          const float* seeds, float* output, adderctl_parallel_for parallel_for) {
+  const KernelSet* kernels = select_kernels();
+  if (!kernels) return kUnknownKernel;
+  const auto axis = [](const adderctl_axis& a) { return Axis{a.kernel, a.stride, a.dilation, a.padding}; };
+  LayerSpec spec;
+  spec.reduction = reduction;
+  spec.in_channels = shape.in_channels;
+  spec.out_channels = shape.out_channels;
+  spec.groups = shape.groups;
+  spec.rows = axis(shape.rows);
+  spec.columns = axis(shape.columns);
+  if (Error error = spec.check()) return error;
+
+  Buffer table;
+  if (!table.allocate_zeros(kCoefficientCount * spec.out_channels * sizeof(float))) return kOutOfMemory;
+  float* const coefficients = table.data<float>();
+  const int64_t depth = spec.weight_count() / spec.out_channels;
+  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
+    coefficients[kScale * spec.out_channels + channel] = reduction == Reduction::kAdder ? -1 : 1;
+    if (reduction != Reduction::kAdder) continue;
+    double constant = bias ? bias[channel] : 0;
+    for (int64_t i = 0; i < depth; ++i) constant -= __builtin_fabsf(weights[channel * depth + i]);
+    coefficients[kBias * spec.out_channels + channel] = static_cast<float>(constant);
+  }
+
+  Layer layer;
+  if (Error error = layer.prepare(spec, {weights, nullptr, coefficients}, *kernels)) return error;
+  const Tensors tensors = {shape.batch,
+                           shape.rows.input,
+                           shape.columns.input,
+                           shape.rows.output,
+                           shape.columns.output,
+                           input,
+                           {seeds, nullptr},
+                           output,
+                           nullptr};
+  if (Error error = layer.check(tensors)) return error;
+  constexpr int64_t kMostThreads = 256;
+  return layer.run(tensors, {run_on_host, &parallel_for, parallel_for ? kMostThreads : 1});
+}
+
+}  // namespace
+}  // namespace adderctl
+
+const char* adderctl_forward(const adderctl_shape* shape, const float* x, const float* w, const float* bias, float* y,
+                             adderctl_parallel_for parallel_for) {
+  return adderctl::run(adderctl::Reduction::kAdder, *shape, x, w, bias, nullptr, y, parallel_for);
+}
+
+const char* adderctl_input_gradient(const adderctl_shape* shape, const float* dy, const float* w, const float* x,
+                                    float* dx, adderctl_parallel_for parallel_for) {
+  return adderctl::run(adderctl::Reduction::kGradient, *shape, dy, w, nullptr, x, dx, parallel_for);
+}
