@@ -16,7 +16,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from adder import chunked
+from adder import chunked, native
 from adder.geometry import output_shape
 
 
@@ -92,8 +92,8 @@ for _device in ("cpu", "cuda"):
 def _kernels(x: Tensor) -> ModuleType:
     """The module whose `forward` and `input_gradient` serve this tensor."""
     if x.dtype == torch.float32 and x.numel() > 0:
-        if x.is_cpu and find_spec("adder.native"):
-            return import_module("adder.native")
+        if x.is_cpu:
+            return native
         if x.is_cuda and find_spec("triton"):
             return import_module("adder.triton_kernels")
     return chunked

@@ -1,0 +1,69 @@
+"""A network's description: all that is needed to build it again, from the registry or from a user's own code."""
+
+import inspect
+import sys
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib import import_module
+from pathlib import Path
+
+from torch import nn
+
+from adder.models import LayerKind, create_model
+from adder.models.resnet import PAPER_K_RANGE, Shortcut
+from adder_runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Network:
+    """`arch` is a name in the registry, or `module:factory`. A count that is None is left to the architecture."""
+
+    arch: str
+    layer: LayerKind = "adder"
+    shortcut: Shortcut = "plain"
+    num_classes: int | None = None
+    in_channels: int | None = None
+
+    def build(self, k_range: tuple[float, float] = PAPER_K_RANGE) -> nn.Module:
+        if not is_factory(self.arch):
+            return create_model(
+                self.arch, self.num_classes, self.layer, self.shortcut, in_channels=self.in_channels, k_range=k_range
+            )
+        try:
+            model = self._call(_import_factory(self.arch))
+        except Exception as error:  # the user's code can raise anything
+            raise InputError(f"cannot build {self.arch}: {type(error).__name__}: {error}") from error
+        if not isinstance(model, nn.Module):
+            raise InputError(f"{self.arch} returned a {type(model).__name__}, not a torch.nn.Module")
+        return model
+
+    def _call(self, factory: Callable[..., object]) -> object:
+        """Pass the counts that the factory names. One with **kwargs gets `num_classes` too, as the authors' do."""
+        parameters = inspect.signature(factory).parameters
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in parameters.values())
+        arguments = {}
+        for name, count, usual in (("num_classes", self.num_classes, 10), ("in_channels", self.in_channels, 3)):
+            if name in parameters and parameters[name].default is inspect.Parameter.empty:
+                arguments[name] = count or usual
+            elif count and (name in parameters or (takes_any and name == "num_classes")):
+                arguments[name] = count
+        return factory(**arguments)
+
+
+def is_factory(arch: str) -> bool:
+    return ":" in arch
+
+
+def _import_factory(arch: str) -> Callable[..., object]:
+    """From `package.module:name`, which may lie in the current folder, or from `path/to/file.py:name`."""
+    module, _, name = arch.rpartition(":")
+    folder = Path.cwd()
+    if module.endswith(".py"):
+        file = Path(module).resolve(strict=True)
+        folder, module = file.parent, file.stem
+    sys.path.insert(0, str(folder))
+    try:
+        factory: Callable[..., object] = getattr(import_module(module), name)
+    finally:
+        sys.path.remove(str(folder))
+    return factory

@@ -1,0 +1,79 @@
+"""The processes of one run: a single one, or those that torchrun started."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+from adder_runtime.errors import CheckError, InputError
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Processes:
+    device: torch.device
+    rank: int = 0
+    count: int = 1
+
+    def synchronised(self, model: nn.Module) -> nn.Module:
+        return model if self.count == 1 else DistributedDataParallel(model)
+
+    def mean(self, values: Tensor) -> Tensor:
+        if self.count > 1:
+            distributed.all_reduce(values)
+        return values / self.count
+
+    def on_leader(self, work: Callable[[], T]) -> T:
+        """Only the first process does the work, so only its machine needs the run folder. All share the outcome."""
+        if self.count == 1:
+            return work()
+        outcome: list[Any] = [None]
+        if self.rank == 0:
+            try:
+                outcome = [work()]
+            except (InputError, CheckError) as error:
+                outcome = [error]
+        distributed.broadcast_object_list(outcome)
+        if isinstance(outcome[0], Exception):
+            raise outcome[0]
+        result: T = outcome[0]
+        return result
+
+
+def is_leader() -> bool:
+    return not _under_torchrun() or os.environ["RANK"] == "0"
+
+
+@contextmanager
+def join_processes(device_name: str | None) -> Iterator[Processes]:
+    device = _choose_device(device_name)
+    if not _under_torchrun():
+        yield Processes(device)
+        return
+    if device.type == "cuda":
+        device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
+        torch.cuda.set_device(device)
+    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    try:
+        yield Processes(device, distributed.get_rank(), distributed.get_world_size())
+    finally:
+        distributed.destroy_process_group()
+
+
+def _under_torchrun() -> bool:
+    return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def _choose_device(name: str | None) -> torch.device:
+    try:
+        device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+        torch.zeros(1, device=device).item()
+    except (RuntimeError, AssertionError, ImportError) as error:
+        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
+    return device

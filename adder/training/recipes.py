@@ -1,0 +1,119 @@
+"""Training recipes: each paper's own, and a short default."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from typing import Any, Literal
+
+from adder.adaptive_rate import DEFAULT_ETA
+from adder.models.resnet import PAPER_K_RANGE
+from adder_runtime.data import Dataset
+from adder_runtime.errors import InputError
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """SGD with momentum. The defaults are the AdderNet paper's for CIFAR."""
+
+    epochs: int = 400
+    batch_size: int = 256  # over all processes together
+    learning_rate: float = 0.1
+    schedule: Literal["cosine", "steps"] = "cosine"
+    momentum: float = 0.9
+    weight_decay: float = 5e-4
+    eta: float = DEFAULT_ETA
+    k_range: tuple[float, float] = PAPER_K_RANGE
+    shift: int = 4  # pad by this many black pixels, and crop at random
+    flip: bool = True
+    random_resize: bool = False  # ImageNet's crop of random area and shape
+    holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
+    precision: Literal["float32", "bfloat16"] = "float32"
+    teacher_weight: float = 0.9  # the teacher's share of the loss
+    teacher_temperature: float = 4.0
+
+    def __post_init__(self) -> None:
+        for name, valid, expected in (
+            ("epochs", 1 <= self.epochs <= 100_000, "from 1 to 100,000"),
+            ("batch_size", self.batch_size >= 2, "at least 2, for batch norm"),
+            ("learning_rate", 0 < self.learning_rate < 1e30, "positive and finite"),
+            ("schedule", self.schedule in ("cosine", "steps"), "cosine or steps"),
+            ("momentum", 0 <= self.momentum < 1, "from 0 to under 1"),
+            ("weight_decay", 0 <= self.weight_decay < 1, "from 0 to under 1"),
+            ("eta", 0 < self.eta < math.inf, "positive and finite"),
+            ("k_range", len(self.k_range) == 2 and -100 <= self.k_range[0] <= self.k_range[1] <= 100, "LOW,HIGH"),
+            ("shift", 0 <= self.shift <= 256, "from 0 to 256"),
+            ("holdout", self.holdout >= 0, "0 or more"),
+            ("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16"),
+            ("teacher_weight", 0 <= self.teacher_weight <= 1, "from 0 to 1"),
+            ("teacher_temperature", 0 < self.teacher_temperature < math.inf, "positive and finite"),
+        ):
+            if not valid:
+                raise InputError(f"{name} must be {expected}, not {getattr(self, name)}")
+
+    def override(self, changes: Mapping[str, Any]) -> "Recipe":
+        """A copy with these settings changed. A value may be text, as typed on a command line."""
+        names = [setting.name for setting in fields(self)]
+        parsed = {}
+        for given, value in changes.items():
+            name = given.strip().replace("-", "_")
+            if name not in names:
+                raise InputError(f"a recipe has no setting {given!r}; choose from {', '.join(names)}")
+            example = getattr(Recipe, name)
+            try:
+                parsed[name] = _parse(value, example)
+            except (KeyError, TypeError, ValueError) as error:
+                shown = ",".join(map(str, example)) if isinstance(example, tuple) else str(example).lower()
+                raise InputError(f"{name} takes a value like {shown}, not {value!r}") from error
+        return replace(self, **parsed)
+
+    def rate_at(self, progress: float) -> float:
+        """The learning rate when this fraction of the run is done."""
+        if self.schedule == "cosine":
+            return self.learning_rate * _cosine(progress)
+        # The Adams paper's steps at epochs 40, 160 and 180 of 240. It leaves the last decay open: ours is a cosine.
+        if 1 / 6 <= progress < 2 / 3:
+            return self.learning_rate
+        return self.learning_rate / 10 * _cosine(max(0, 4 * progress - 3))
+
+
+DEFAULT_RECIPE = "short"
+RECIPES = {
+    DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128),
+    "addernet-mnist": Recipe(epochs=50, shift=0, flip=False),
+    "addernet-cifar": Recipe(),
+    "addernet-imagenet": Recipe(epochs=150, weight_decay=1e-4, shift=0, random_resize=True),
+    "adams-cifar": Recipe(epochs=240, batch_size=128, schedule="steps", weight_decay=1e-4, shift=2),
+}
+
+_MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
+
+
+def choose_recipe(name: str, dataset: Dataset, side: int) -> Recipe:
+    """A paper's recipe as it is, or the default one fitted to the data and to pictures of this side."""
+    if name not in RECIPES:
+        raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
+    recipe = RECIPES[name]
+    if name != DEFAULT_RECIPE:
+        return recipe
+    large = side >= 128
+    return replace(
+        recipe,
+        batch_size=max(16, min(len(dataset) // 32, 32 if large else recipe.batch_size)),  # small sets need steps
+        shift=0 if large else side // (8 if dataset.kind in _MIRRORABLE else 16),
+        random_resize=large,
+        flip=dataset.kind in _MIRRORABLE,  # a mirror changes the class of a letter or an arrow
+        holdout=min(len(dataset) // 10, 1000) if len(dataset) >= 1000 else 0,  # a handful would choose by luck
+    )
+
+
+def _cosine(progress: float) -> float:
+    return (1 + math.cos(math.pi * progress)) / 2
+
+
+def _parse(value: Any, example: object) -> Any:
+    if isinstance(example, tuple):
+        return tuple(map(float, value.strip("()[] ").split(",") if isinstance(value, str) else value))
+    text = str(value).strip().lower()
+    if isinstance(example, bool):
+        return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text]
+    return type(example)(text)  # type: ignore[call-arg]

@@ -1,0 +1,84 @@
+"""The folder in which a run keeps its settings, checkpoints and metrics."""
+
+import fcntl
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from adder.training.settings import Settings
+from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath, atomic_output
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """One epoch's metrics. Accuracies are in percent; `k` has each learned shortcut coefficient, by block."""
+
+    epoch: int
+    learning_rate: float
+    loss: float
+    train_top1: float
+    holdout_top1: float | None
+    seconds: float
+    k: dict[str, float]
+
+
+class RunFolder:
+    def __init__(self, path: StrPath) -> None:
+        self.path = Path(path)
+        self.settings = self.path / "settings.json"
+        self.last = self.path / "last.pt"
+        self.best = self.path / "best.pt"
+        self.metrics = self.path / "metrics.json"
+        self.plot = self.path / "metrics.png"
+        self._lock: int | None = None
+
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return self.last, self.best, self.metrics, self.plot, self.settings
+
+    def check_unused(self, overwrite: bool) -> None:
+        if self.path.exists() and not self.path.is_dir():
+            raise InputError(f"{self.path} is a file, and a run needs a folder")
+        if not overwrite and any(file.exists() for file in self.files):
+            raise InputError(
+                f"{self.path} already holds a run: continue it with --resume, replace it with --overwrite, "
+                "or choose another folder"
+            )
+
+    def lock(self) -> None:
+        """Keep other runs out until `unlock`, or until this process ends in any way."""
+        self.path.mkdir(parents=True, exist_ok=True)
+        self._lock = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(self._lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise InputError(f"another process is training in {self.path}") from error
+
+    def unlock(self) -> None:
+        if self._lock is not None:
+            os.close(self._lock)
+            self._lock = None
+
+    def clear(self) -> None:
+        for file in self.files:
+            file.unlink(missing_ok=True)
+
+    def read_settings(self) -> Settings:
+        try:
+            return Settings.from_dict(json.loads(self.settings.read_bytes()))
+        except (KeyError, TypeError, ValueError, AttributeError) as error:
+            raise InputError(f"{self.settings} is damaged: {type(error).__name__}: {error}") from error
+
+    def write_settings(self, settings: Settings) -> None:
+        _write_json(self.settings, asdict(settings))
+
+    def write_metrics(self, history: list[Epoch], test_top1: float | None = None) -> None:
+        _write_json(self.metrics, {"test_top1": test_top1, "epochs": [asdict(epoch) for epoch in history]})
+
+
+def _write_json(path: Path, content: Any) -> None:
+    with atomic_output(path) as temporary:
+        temporary.write_text(json.dumps(content, indent=2) + "\n")

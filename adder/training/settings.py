@@ -1,0 +1,208 @@
+"""What a user asks for, and the full settings that it resolves to."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from adder.checkpoint import Checkpoint
+from adder.models import ARCHITECTURES, LayerKind
+from adder.models.resnet import Shortcut
+from adder.network import Network, is_factory
+from adder.training.recipes import DEFAULT_RECIPE, Recipe, choose_recipe
+from adder_runtime.data import ArrayDataset, Dataset
+from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath
+from adder_runtime.preprocess import PRESETS, Preprocess
+
+MAX_SIDE = 1024
+SAMPLE = 256  # pictures from which the colours, mean and deviation are measured
+
+
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    """None means the default or, on resuming, whatever the run has."""
+
+    arch: str | None = None
+    data: StrPath | None = None
+    layer: LayerKind | None = None
+    shortcut: Shortcut | None = None
+    recipe: str | None = None
+    overrides: Mapping[str, Any] = field(default_factory=dict)
+    seed: int | None = None
+    size: int | None = None
+    preprocess: str | None = None
+    init: StrPath | None = None
+    teacher: StrPath | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    """Everything that decides a run's result."""
+
+    network: Network
+    recipe_name: str
+    recipe: Recipe
+    seed: int
+    preprocess: Preprocess
+    class_names: tuple[str, ...] | None
+    data: str
+    data_fingerprint: str
+    init: str | None
+    teacher: str | None
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
+        parts = {
+            "network": Network(**values["network"]),
+            "recipe": Recipe().override(values["recipe"]),
+            "preprocess": Preprocess.from_dict(values["preprocess"]),
+            "class_names": values["class_names"] and tuple(values["class_names"]),
+        }
+        return cls(**{**values, **parts})
+
+    def provenance(self) -> dict[str, Any]:
+        """What travels with the weights. It names no path."""
+        return {
+            "recipe": asdict(self.recipe),
+            "seed": self.seed,
+            "fine_tuned": self.init is not None,
+            "distilled": self.teacher is not None,
+        }
+
+
+def resolve(request: Request, dataset: Dataset, init: Checkpoint | None, teacher: Checkpoint | None) -> Settings:
+    if len(np.unique(dataset.labels)) < 2:
+        raise InputError(f"training needs pictures of at least two classes, and {request.data} has one")
+    if not 0 <= (request.seed or 0) < 2**32:
+        raise InputError(f"the seed must be from 0 to {2**32 - 1}, not {request.seed}")
+    network = _network(request, init)
+    preprocess = _inherited_preprocess(request, dataset, init, teacher)
+    size = _size(request, network.arch, dataset, preprocess)
+    recipe_name = request.recipe or DEFAULT_RECIPE
+    recipe = choose_recipe(recipe_name, dataset, min(size)).override(request.overrides)
+    if recipe.holdout > len(dataset) - 2:
+        raise InputError(f"cannot hold out {recipe.holdout} of {len(dataset)} pictures")
+    if preprocess is None:
+        preprocess = _measure(
+            dataset, size, PRESETS["imagenet"].preprocess.crop_fraction if recipe.random_resize else 1
+        )
+    assert request.data is not None
+    return Settings(
+        network=replace(network, num_classes=dataset.num_classes, in_channels=preprocess.channels),
+        recipe_name=recipe_name,
+        recipe=recipe,
+        seed=request.seed or 0,
+        preprocess=replace(preprocess, size=size),
+        class_names=dataset.class_names,
+        data=_location(request.data),
+        data_fingerprint=fingerprint(dataset),
+        init=None if request.init is None else _location(request.init),
+        teacher=None if request.teacher is None else _location(request.teacher),
+    )
+
+
+def continued(stored: Settings, request: Request) -> Settings:
+    """The stored settings, if the request agrees with them. Files may have moved."""
+    if is_factory(stored.network.arch) and request.arch is None:
+        raise InputError(f"a run folder may not import code: to resume, add --arch {stored.network.arch}")
+    preset = request.preprocess and replace(_preset(request.preprocess), size=stored.preprocess.size)
+    asked = asdict(stored.recipe.override(request.overrides))
+    for name, value, actual in (
+        ("arch", request.arch, stored.network.arch),
+        ("layer", request.layer, stored.network.layer),
+        ("shortcut", request.shortcut, stored.network.shortcut),
+        ("recipe", request.recipe, stored.recipe_name),
+        ("seed", request.seed, stored.seed),
+        ("size", request.size and (request.size, request.size), stored.preprocess.size),
+        ("preprocess", preset, stored.preprocess),
+        ("init", None if stored.init else request.init, None),
+        ("teacher", None if stored.teacher else request.teacher, None),
+        *((name, asked[name], actual) for name, actual in asdict(stored.recipe).items()),
+    ):
+        if value is not None and value != actual:
+            raise InputError(
+                f"cannot resume with {name} {value}: the run has {actual}. "
+                "To go on under other settings, start a new run with --init and this run's last.pt"
+            )
+    moved = {name: _location(path) for name in ("data", "init", "teacher") if (path := getattr(request, name))}
+    return replace(stored, **moved)  # type: ignore[arg-type]
+
+
+def fingerprint(dataset: Dataset) -> str:
+    """Tells the data of a run from other data: all labels, and a few pictures."""
+    digest = hashlib.sha256(dataset.labels.tobytes() + ascii(dataset.class_names).encode())
+    for index in _spread(dataset, 8):
+        digest.update(dataset.picture(index).tobytes())
+    return digest.hexdigest()[:16]
+
+
+def _network(request: Request, init: Checkpoint | None) -> Network:
+    if init is not None:
+        if request.layer not in (None, init.network.layer):
+            raise InputError(
+                f"{request.init} has {init.network.layer} layers, so it cannot start a {request.layer} run"
+            )
+        return init.network
+    if request.arch is None:
+        raise InputError(f"name a network with --arch: {', '.join(ARCHITECTURES)}, or module:factory")
+    if is_factory(request.arch) and (request.layer or request.shortcut):
+        raise InputError(f"--layer and --shortcut do not apply to {request.arch}, which is trained as it is built")
+    return Network(request.arch, request.layer or "adder", request.shortcut or "plain")
+
+
+def _inherited_preprocess(
+    request: Request, dataset: Dataset, init: Checkpoint | None, teacher: Checkpoint | None
+) -> Preprocess | None:
+    if request.preprocess:
+        return _preset(request.preprocess)
+    for source in (init, teacher, dataset.preset):
+        if source and source.preprocess:
+            return source.preprocess
+    if init is not None:
+        raise InputError(f"{request.init} does not say how its pictures were prepared: give --preprocess")
+    return None
+
+
+def _preset(name: str) -> Preprocess:
+    if name not in PRESETS:
+        raise InputError(f"unknown preprocessing {name!r}; choose from {', '.join(PRESETS)}")
+    return PRESETS[name].preprocess
+
+
+def _size(request: Request, arch: str, dataset: Dataset, preprocess: Preprocess | None) -> tuple[int, int]:
+    architecture = ARCHITECTURES.get(arch)
+    usual = architecture.size if architecture else 32
+    if architecture and not architecture.residual:
+        if request.size not in (None, usual):
+            raise InputError(f"{arch} takes only {usual}x{usual} pictures")
+        return usual, usual
+    if request.size is not None:
+        if not 1 <= request.size <= MAX_SIDE:
+            raise InputError(f"the size must be from 1 to {MAX_SIDE}, not {request.size}")
+        return request.size, request.size
+    if preprocess:
+        return preprocess.size
+    if isinstance(dataset, ArrayDataset) and max(dataset.pixels.shape[1:3]) <= 2 * usual:
+        return dataset.pixels.shape[1], dataset.pixels.shape[2]
+    return usual, usual
+
+
+def _measure(dataset: Dataset, size: tuple[int, int], crop_fraction: float) -> Preprocess:
+    """The mean and deviation of a sample of the training pictures. Only grey arrays make a one-channel model."""
+    channels = dataset.pixels.shape[-1] if isinstance(dataset, ArrayDataset) else 3
+    raw = Preprocess((0,) * channels, (1,) * channels, (min(size[0], 64), min(size[1], 64)))
+    values = dataset.images(_spread(dataset, SAMPLE), raw).reshape(-1, channels) / 255
+    return Preprocess(tuple(values.mean(0).round(4)), tuple(values.std(0).clip(0.01).round(4)), size, crop_fraction)
+
+
+def _spread(dataset: Dataset, count: int) -> list[int]:
+    return [index * len(dataset) // count for index in range(count)] if len(dataset) > count else [*range(len(dataset))]
+
+
+def _location(path: StrPath) -> str:
+    """Absolute, so that a run can be resumed from another folder. A dataset's name stays a name."""
+    return str(Path(path).resolve()) if Path(path).exists() and str(path) not in PRESETS else str(path)

@@ -1,0 +1,134 @@
+"""adderctl train"""
+
+import shlex
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+
+from adder_cli.options import Json, Threads
+from adder_cli.output import Advance, Output
+
+if TYPE_CHECKING:
+    from adder.training import Epoch, Progress
+
+
+def _option(metavar: str, help: str, *names: str) -> object:
+    return typer.Option(*names, metavar=metavar, help=help)
+
+
+def train(
+    run: Annotated[Path, _option("RUN", "The folder for settings, checkpoints and metrics.", "--output", "-o")],
+    arch: Annotated[
+        str | None,
+        _option("NAME", "lenet5, vgg-small, resnet8, 20, 32, 44, 56, 110, 18 or 50; or module:factory.", "--arch"),
+    ] = None,
+    data: Annotated[
+        str | None, _option("DATA", "A dataset's name, a folder of class folders, or an .npz file.", "--data")
+    ] = None,
+    layer: Annotated[Literal["adder", "conv"] | None, typer.Option(help="The layer kind; adder if not given.")] = None,
+    shortcut: Annotated[
+        Literal["plain", "adams", "lm"] | None, typer.Option(help="A ResNet's shortcuts; plain if not given.")
+    ] = None,
+    recipe: Annotated[
+        str | None,
+        _option("NAME", "short (the default), addernet-mnist, addernet-cifar, addernet-imagenet or adams-cifar."),
+    ] = None,
+    epochs: Annotated[int | None, _option("N", "Override the recipe's epochs.")] = None,
+    batch_size: Annotated[int | None, _option("N", "Override the recipe's batch size.")] = None,
+    learning_rate: Annotated[
+        float | None, _option("RATE", "Override the recipe's learning rate.", "--learning-rate", "--lr")
+    ] = None,
+    changes: Annotated[
+        list[str] | None,
+        _option("NAME=VALUE", "Override any recipe setting, such as flip=true or k_range=-0.5,0. Repeatable.", "--set"),
+    ] = None,
+    seed: Annotated[int | None, _option("N", "The seed of the weights and the batches; 0 if not given.")] = None,
+    size: Annotated[int | None, _option("PIXELS", "The side of the model's input pictures.")] = None,
+    preprocess: Annotated[
+        str | None, _option("NAME", "Prepare pictures as for this dataset, such as cifar10 or imagenet.")
+    ] = None,
+    init: Annotated[Path | None, _option("CHECKPOINT", "Start from these weights, to fine-tune them.")] = None,
+    teacher: Annotated[Path | None, _option("CHECKPOINT", "Also learn from this model's predictions.")] = None,
+    resume: Annotated[bool, typer.Option("--resume", help="Continue the run in RUN as if never stopped.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in RUN.")] = False,
+    device: Annotated[str | None, _option("NAME", "cpu, cuda or mps; cuda where there is one.")] = None,
+    threads: Threads = None,
+    as_json: Json = False,
+) -> None:
+    """Train a classifier, and write RUN/best.pt and RUN/last.pt."""
+    import torch
+
+    from adder import training
+    from adder.training.processes import is_leader
+
+    if threads:
+        torch.set_num_threads(threads)
+    named = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
+    overrides: dict[str, object] = dict(change.partition("=")[::2] for change in changes or ())
+    request = training.Request(
+        arch=arch,
+        data=data,
+        layer=layer,
+        shortcut=shortcut,
+        recipe=recipe,
+        overrides=overrides | {name: value for name, value in named.items() if value is not None},
+        seed=seed,
+        size=size,
+        preprocess=preprocess,
+        init=init,
+        teacher=teacher,
+    )
+    if not is_leader():
+        training.train(request, run, resume=resume, overwrite=overwrite, device=device)
+        return
+    output = Output(as_json)
+    try:
+        with _progress_bar(output) as on_step:
+            result = training.train(
+                request,
+                run,
+                resume=resume,
+                overwrite=overwrite,
+                device=device,
+                on_step=on_step,
+                on_epoch=lambda epoch: output.note(_describe(epoch)),
+            )
+    except KeyboardInterrupt:
+        output.note(f"Stopped. To go on: adderctl train --resume -o {shlex.quote(str(run))}")
+        raise
+    output.result(result)
+    output.facts(
+        {
+            "best checkpoint": f"{result.best} (epoch {result.best_epoch} of {len(result.epochs)})",
+            "held-out top-1": _percent(result.holdout_top1),
+            "test top-1": _percent(result.test_top1),
+        }
+    )
+
+
+@contextmanager
+def _progress_bar(output: Output) -> Iterator[Callable[["Progress"], None]]:
+    """The bar opens at the first step, when the length of the run is known."""
+    advance: Advance | None = None
+    with ExitStack() as stack:
+
+        def on_step(progress: "Progress") -> None:
+            nonlocal advance
+            if advance is None:
+                advance = stack.enter_context(output.progress("training", progress.steps - progress.step + 1))
+            advance(note=f"epoch {progress.epoch}/{progress.epochs}, loss {progress.loss:.3f}")
+
+        yield on_step
+
+
+def _describe(epoch: "Epoch") -> str:
+    held_out = "" if epoch.holdout_top1 is None else f", held out {_percent(epoch.holdout_top1)}"
+    training = f"loss {epoch.loss:.3f}, training {_percent(epoch.train_top1)}"
+    return f"epoch {epoch.epoch}: {training}{held_out}, {epoch.seconds:.1f} s"
+
+
+def _percent(value: float | None) -> str | None:
+    return None if value is None else f"{value:.2f}%"
