@@ -1,5 +1,6 @@
 """Run AdderNets with ONNX Runtime. Never imports torch, and imports the rest only when it is used."""
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING
 
@@ -13,6 +14,8 @@ if TYPE_CHECKING:
     from adder_runtime.session import Session
 
 __all__ = ["CheckError", "InputError", "ModelInfo", "Preprocess", "Session", "library_path", "open_dataset"]
+
+os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # or ONNX Runtime reports its use over the network
 
 _MODULES = {"ModelInfo": "metadata", "Preprocess": "preprocess", "Session": "session", "open_dataset": "data"}
 

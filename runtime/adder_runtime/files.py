@@ -3,7 +3,7 @@
 import os
 import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from adder_runtime.errors import InputError
@@ -30,8 +30,7 @@ def atomic_output(path: StrPath) -> Iterator[Path]:
     """Yield a temporary path to write. It replaces `path` in one step, and only if the block succeeds."""
     try:
         target = Path(os.path.realpath(path))  # write through a symbolic link, as open() would
-        if target.exists() and not target.is_file():
-            raise InputError(f"cannot write {path}: it is {'a folder' if target.is_dir() else 'not a regular file'}")
+        check_output(path)
         target.parent.mkdir(parents=True, exist_ok=True)
         # A folder of its own lets the file keep its name, by which some writers choose the format.
         with tempfile.TemporaryDirectory(prefix=".adderctl-", dir=target.parent) as folder:
@@ -46,8 +45,20 @@ def atomic_output(path: StrPath) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
+def check_output(output: StrPath, *inputs: StrPath | None) -> None:
+    """Refuse, before any work is done, a file that could not or should not be written."""
+    path = Path(output)
+    if path.exists() and not path.is_file():
+        raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
+    folder = next(parent for parent in Path(os.path.realpath(path)).parents if parent.exists())
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise InputError(f"cannot write {path}: {folder} is not a folder that you may write to")
+    refuse_overwriting_input(output, *inputs)
+
+
 def refuse_overwriting_input(output: StrPath, *inputs: StrPath | None) -> None:
     """Refuse an output that is one of the inputs, under any name."""
-    for source in inputs:
-        if source is not None and Path(output).exists() and Path(source).exists() and Path(output).samefile(source):
-            raise InputError(f"{output} is also an input: choose another name for the output")
+    for source in filter(None, inputs):
+        with suppress(OSError):  # one of the two is not there
+            if Path(output).samefile(source):
+                raise InputError(f"{output} is also an input: choose another name for the output")

@@ -54,25 +54,29 @@ class Preprocess:
         """Pillow's name for the colours that the model takes."""
         return "L" if self.channels == 1 else "RGB"
 
+    def fits_like(self, other: "Preprocess") -> bool:
+        """Whether `fit` gives the same pixels for both."""
+        return (self.size, self.crop_fraction, self.channels) == (other.size, other.crop_fraction, other.channels)
+
     def fit(self, picture: Image.Image) -> Pixels:
         """One 8-bit picture of any size as uint8 HWC at the model's size and colours."""
-        box = self._centre(picture.height, picture.width)
-        fitted = picture.convert(self.mode).resize(self.size[::-1], Image.Resampling.BILINEAR, box)
-        return np.asarray(fitted).reshape(*self.size, self.channels)
+        if picture.mode != self.mode:
+            picture = picture.convert(self.mode)
+        if picture.size != self.size[::-1] or self.crop_fraction < 1:
+            left, top = self._margins(picture.height, picture.width)
+            picture = self._fit_height(self._fit_width(picture, left), top)
+        return np.asarray(picture).reshape(*self.size, self.channels)
 
     def fit_batch(self, pixels: Pixels) -> Pixels:
-        """`fit` for uint8 NHWC pictures. Pillow resizes one axis at a time, so two calls serve the whole batch."""
+        """`fit` for uint8 NHWC pictures, which are stacked to fit their width and put abreast to fit their height."""
         count, height, width, channels = pixels.shape
         if (height, width, channels) == (*self.size, self.channels) and self.crop_fraction == 1:
             return pixels
-        left, top, right, bottom = self._centre(height, width)
-        rows, columns = self.size
-        stacked = to_picture(pixels.reshape(count * height, width, channels)).convert(self.mode)
-        stacked = stacked.resize((columns, stacked.height), Image.Resampling.BILINEAR, (left, 0, right, stacked.height))
-        by_row = np.asarray(stacked).reshape(count, height, columns, self.channels).swapaxes(0, 1)
-        abreast = to_picture(by_row.reshape(height, count * columns, self.channels))
-        abreast = abreast.resize((abreast.width, rows), Image.Resampling.BILINEAR, (0, top, abreast.width, bottom))
-        return np.asarray(abreast).reshape(rows, count, columns, self.channels).swapaxes(0, 1)
+        left, top = self._margins(height, width)
+        stacked = self._fit_width(to_picture(pixels.reshape(-1, width, channels)).convert(self.mode), left)
+        by_row = np.asarray(stacked).reshape(count, height, -1, self.channels).swapaxes(0, 1)
+        abreast = self._fit_height(to_picture(by_row.reshape(height, -1, self.channels)), top)
+        return np.asarray(abreast).reshape(self.size[0], count, -1, self.channels).swapaxes(0, 1)
 
     def normalize(self, pixels: Pixels) -> Floats:
         """uint8 NHWC to contiguous float32 NCHW."""
@@ -92,11 +96,18 @@ class Preprocess:
         except (TypeError, ValueError, OverflowError) as error:
             raise InputError(f"the stored preprocessing is damaged: {error}") from error
 
-    def _centre(self, height: int, width: int) -> tuple[float, float, float, float]:
+    def _margins(self, height: int, width: int) -> tuple[float, float]:
         scale = min(height / self.size[0], width / self.size[1]) * self.crop_fraction
-        top = max((height - self.size[0] * scale) / 2, 0)
-        left = max((width - self.size[1] * scale) / 2, 0)
-        return left, top, width - left, height - top
+        return max((width - self.size[1] * scale) / 2, 0), max((height - self.size[0] * scale) / 2, 0)
+
+    # One axis a call, always in this order: given both, Pillow picks an order, and the rounding depends on it.
+    def _fit_width(self, picture: Image.Image, margin: float) -> Image.Image:
+        box = (margin, 0, picture.width - margin, picture.height)
+        return picture.resize((self.size[1], picture.height), Image.Resampling.BILINEAR, box)
+
+    def _fit_height(self, picture: Image.Image, margin: float) -> Image.Image:
+        box = (0, margin, picture.width, picture.height - margin)
+        return picture.resize((picture.width, self.size[0]), Image.Resampling.BILINEAR, box)
 
 
 def to_picture(pixels: Pixels) -> Image.Image:

@@ -1,4 +1,4 @@
-"""The trained models that ship in the package."""
+"""What a MODEL argument stands for: a file, or one of the trained models that ship in the package."""
 
 from pathlib import Path
 
@@ -20,3 +20,10 @@ def resolve_model(model: StrPath) -> Path:
     if ready and not Path(model).exists() and not Path(model).suffix:
         raise InputError(f"{model} does not exist, and is none of the ready models: {', '.join(ready)}")
     return require_file(model, "a model")
+
+
+def is_checkpoint(path: Path) -> bool:
+    """Whether the file starts as PyTorch's zip and pickle formats or safetensors do, which ONNX never does."""
+    with path.open("rb") as file:
+        start = file.read(10)
+    return start.startswith((b"PK", b"\x80")) or start[4:] == b'\0\0\0\0{"'

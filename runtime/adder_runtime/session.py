@@ -10,7 +10,7 @@ from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
 from adder_runtime.library import active_kernel, library_path
 from adder_runtime.metadata import ModelInfo
-from adder_runtime.ready import resolve_model
+from adder_runtime.ready import is_checkpoint, resolve_model
 
 # ONNX Runtime's exceptions share no base class.
 _ORT_ERRORS = (
@@ -31,6 +31,8 @@ class Session:
         self, path: StrPath, threads: int | None = None, *, options: onnxruntime.SessionOptions | None = None
     ) -> None:
         self.path = resolve_model(path)
+        if is_checkpoint(self.path):
+            raise InputError(f"{path} is a checkpoint, not an ONNX model: run adderctl export on it first")
         self.kernel = active_kernel()
         options = options or onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY

@@ -64,10 +64,10 @@ def _dataset_name(text: str) -> str | None:
 
 
 def _holds_data(folder: Path) -> bool:
-    """A user's own folder called "digits" comes before the name; a run folder called "mnist" does not."""
-    return folder.is_dir() and bool(
-        published.find(folder) or any(folder.glob("*.npz")) or len(folders.subfolders(folder)) > 1
-    )
+    """A user's own folder called "digits" comes before the name; a folder of runs called "mnist" does not."""
+    if not folder.is_dir() or any(folder.glob("*/*.pt")):
+        return False
+    return bool(published.find(folder) or any(folder.glob("*.npz")) or len(folders.subfolders(folder)) > 1)
 
 
 def _open_cached(name: str, split: Split, notify: Callable[[str], None]) -> Dataset:

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -10,6 +11,7 @@ import numpy as np
 from adder_runtime.data.dataset import ArrayDataset, Dataset
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
+from adder_runtime.text import format_list
 
 
 def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Dataset:
@@ -27,7 +29,7 @@ def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Datase
             )
         if dataset.kind:
             return dataset
-        note = "The model has no class names, so the data's classes are taken to be in its order: " + _some(names)
+        note = "The model has no class names, so the data's classes are taken to be in its order: " + format_list(names)
         return replace(dataset, notes=(*dataset.notes, note))
     labels = np.array([int(name) for name in names])[dataset.labels] if names else dataset.labels
     if labels.max() >= num_classes:
@@ -46,23 +48,23 @@ def refuse_other_kind(dataset: Dataset, info: ModelInfo) -> None:
 
 def _numbers_by_name(dataset: Dataset, model_names: Sequence[str]) -> list[int]:
     assert dataset.class_names is not None
-    exact = {name: number for number, name in enumerate(model_names)}
-    loose: dict[str, int] = {}
-    for number, name in enumerate(model_names):
-        loose[_loosely(name)] = -1 if _loosely(name) in loose else number
+    if tuple(model_names) == dataset.class_names:
+        return list(range(len(model_names)))
+    exact, loose = _unique_numbers(model_names), _unique_numbers([_loosely(name) for name in model_names])
     numbers = [exact.get(name, loose.get(_loosely(name), -1)) for name in dataset.class_names]
     if unknown := [dataset.class_names[label] for label in np.unique(dataset.labels) if numbers[label] < 0]:
         raise InputError(
-            f"{dataset.kind or 'the data'} has classes that the model does not know: {_some(unknown)}\n"
-            f"The model's classes are: {_some(model_names)}"
+            f"{dataset.kind or 'the data'} has classes that match none, or several, of the model's: {format_list(unknown)}\n"
+            f"The model's classes are: {format_list(model_names)}"
         )
     return numbers
+
+
+def _unique_numbers(names: Sequence[str]) -> dict[str, int]:
+    counts = Counter(names)
+    return {name: number for number, name in enumerate(names) if counts[name] == 1}
 
 
 def _loosely(name: str) -> str:
     """A name without the differences that a folder's name forces or invites: "T-shirt/top" and "t-shirt_top"."""
     return re.sub(r"[\s_/:-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
-
-
-def _some(names: Sequence[str], most: int = 12) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

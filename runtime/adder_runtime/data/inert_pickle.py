@@ -1,6 +1,8 @@
 """Read the pickles that CIFAR is published as. Nothing that a file names is imported or called, not even numpy."""
 
+import io
 import pickle
+import pickletools
 from pathlib import Path
 from typing import Any
 
@@ -51,8 +53,16 @@ class _InertUnpickler(pickle.Unpickler):
 
 
 def load_inert(path: Path) -> object:
-    with path.open("rb") as file:
-        try:
-            return _InertUnpickler(file, encoding="bytes").load()
-        except Exception as error:  # a damaged pickle can raise anything
-            raise InputError(f"{path} is cut off or is not a CIFAR batch: {error}") from error
+    content = path.read_bytes()
+    try:
+        _check_claims(content)
+        return _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
+    except Exception as error:  # a damaged pickle can raise anything
+        raise InputError(f"{path} is cut off or is not a CIFAR batch: {error}") from error
+
+
+def _check_claims(content: bytes) -> None:
+    """The unpickler allocates whatever a length or a memo index claims. The disassembler checks lengths first."""
+    for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
+        if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > count:
+            raise pickle.UnpicklingError("it refers to objects that it does not hold")

@@ -1,0 +1,101 @@
+"""A model as a classifier of pictures."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adder_runtime.data.dataset import read_fitted
+from adder_runtime.data.folders import pictures_in
+from adder_runtime.errors import CheckError, InputError
+from adder_runtime.files import StrPath
+from adder_runtime.metadata import ModelInfo
+from adder_runtime.preprocess import Floats, Preprocess
+
+BATCH_PIXELS = 32 * 32 * 32
+
+
+class Classifier(Protocol):
+    """A Session, or anything else that runs here, such as a PyTorch module."""
+
+    info: ModelInfo
+
+    def run(self, batch: NDArray[Any], /) -> NDArray[Any]: ...
+
+
+@dataclass(frozen=True)
+class Guess:
+    label: str
+    index: int
+    confidence: float  # from 0 to 1
+
+
+@dataclass(frozen=True)
+class Prediction(Guess):
+    path: Path
+    top: tuple[Guess, ...]
+
+
+def batch_size_for(preprocess: Preprocess) -> int:
+    """Enough pictures to hide Python's overhead, and few enough that the activations stay in cache."""
+    return max(1, BATCH_PIXELS // (preprocess.size[0] * preprocess.size[1]))
+
+
+def count_classes(model: Classifier) -> int:
+    """Try the model on one picture, so that whatever is wrong with it shows before any data is read."""
+    preprocess = model.info.require_preprocess()
+    grey = np.full((1, *preprocess.size, preprocess.channels), 128, np.uint8)
+    count: int = to_scores(model.run(model.info.to_input(grey)), 1).shape[1]
+    if model.info.class_names and len(model.info.class_names) != count:
+        raise InputError(f"the model has {count} outputs but {len(model.info.class_names)} class names")
+    return count
+
+
+def to_scores(output: NDArray[Any], count: int) -> Floats:
+    """A model's output for `count` pictures, as a row of class scores for each."""
+    shape = np.shape(output)
+    if len(shape) < 2 or shape[0] != count or shape[1] < 2 or any(side != 1 for side in shape[2:]):
+        raise InputError(f"the model is not a classifier: for a batch of {count} it gives an output of shape {shape}")
+    if not np.isfinite(output).all():
+        raise CheckError("the model's output holds NaN or infinity")
+    return np.asarray(output, np.float32).reshape(shape[:2])
+
+
+def probabilities(scores: Floats) -> Floats:
+    """The softmax of each row, unless the model ends in one."""
+    if scores.min() >= 0 and np.allclose(scores.sum(1), 1, atol=1e-4):
+        return scores
+    powers: Floats = np.exp(scores - scores.max(1, keepdims=True))
+    powers /= powers.sum(1, keepdims=True)
+    return powers
+
+
+def expand_folders(paths: Sequence[StrPath]) -> list[Path]:
+    """`paths`, with each folder replaced by the pictures in and below it."""
+    files: list[Path] = []
+    for path in map(Path, paths):
+        found = pictures_in(path) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"{path} holds no pictures")
+        files += found
+    return files
+
+
+def classify(
+    model: Classifier, paths: Sequence[Path], top: int = 3, advance: Callable[[int], None] = lambda _: None
+) -> Iterator[Prediction]:
+    """The `top` likeliest classes of each picture file."""
+    count_classes(model)
+    preprocess = model.info.require_preprocess()
+    step = batch_size_for(preprocess)
+    for start in range(0, len(paths), step):
+        batch = paths[start : start + step]
+        scores = to_scores(model.run(model.info.to_input(read_fitted(batch, preprocess))), len(batch))
+        for path, row, chances in zip(batch, scores, probabilities(scores), strict=True):
+            order = np.argsort(-row, kind="stable")[:top].tolist()
+            guesses = tuple(Guess(model.info.label(index), index, float(chances[index])) for index in order)
+            yield Prediction(**vars(guesses[0]), path=path, top=guesses)
+        advance(len(batch))
