@@ -1,0 +1,154 @@
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from adder_cli.options import Json, Model, Target
+from adder_cli.output import Output
+from adder_runtime.errors import InputError
+from adder_runtime.text import format_bytes
+
+if TYPE_CHECKING:
+    from adder_runtime.devices import Measurements
+    from adder_runtime.devices.benchmark import Benchmark, Figures
+
+SampleSize = Annotated[
+    str | None,
+    typer.Option("--size", metavar="HxW", help="The height and width of made-up inputs, for a model that takes any."),
+]
+
+MAX_BATCH = 4096
+MAX_THREADS = 1024
+MAX_SECONDS = 3600
+SLOWEST_LAYERS = 10
+
+_COLUMNS = (">batch", ">threads", "network", ">median ms", ">p99 ms", ">per s", ">load ms", ">peak", ">speed-up")
+
+
+def bench(
+    model: Model,
+    target: Target = "local",
+    batch: Annotated[
+        str | None, typer.Option(metavar="N,...", help="Batch sizes to time, such as 1,8,64; 1 if not given.")
+    ] = None,
+    threads: Annotated[str, typer.Option(metavar="N,...", help="Thread counts to time, such as 1,4.")] = "1",
+    seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each network at each setting.")] = 1.0,
+    size: SampleSize = None,
+    twin: Annotated[
+        bool, typer.Option(help="Also time the same network with ordinary convolutions (needs the train extra).")
+    ] = True,
+    layers: Annotated[bool, typer.Option("--layers", help="List every layer's time, not only the slowest.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Measure latency, throughput, load time and memory, here or on a device.
+
+    The model and its twin, the same network with ordinary convolutions at the same precision, are timed in turns.
+    """
+    import tempfile
+
+    from adder_cli.typed_values import parse_size
+    from adder_runtime.devices import open_target
+    from adder_runtime.devices.benchmark import benchmark
+    from adder_runtime.session import Session
+
+    output = Output(as_json)
+    batches = _counts("--batch", batch, MAX_BATCH) if batch is not None else []
+    thread_counts = _counts("--threads", threads, MAX_THREADS)
+    if not 0 < seconds <= MAX_SECONDS:
+        raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS}, not {seconds:g}")
+    sides = parse_size(size) if size else None
+    session = Session(model, threads=1)
+    with open_target(target, output.progress) as device, tempfile.TemporaryDirectory() as folder:
+        twin_path = _write_twin(session.path, Path(folder), output) if twin and not device.emulated else None
+        result = benchmark(
+            device,
+            session,
+            twin_path,
+            batches=batches,
+            threads=thread_counts,
+            size=sides,
+            seconds=seconds,
+            progress=output.progress,
+        )
+    output.result(result)
+    output.facts(device_facts(result.target))
+    if result.settings:
+        _show_settings(result, output)
+        _show_layers(result, output, layers)
+
+
+def device_facts(measured: "Measurements") -> dict[str, object]:
+    """For `Output.facts`, which leaves out what is unknown."""
+    peak, temperature = measured.peak_memory_bytes, measured.temperature_c
+    return {
+        "device": measured.device,
+        "kernel": measured.kernel,
+        "ONNX Runtime": measured.onnxruntime,
+        "threads": measured.threads,
+        "timings": "none: an emulator's speed says nothing of a device's" if measured.emulated else None,
+        "latency": measured.latency_ms and f"{_number(measured.latency_ms)} ms for one picture (median)",
+        "peak memory": peak and format_bytes(peak),
+        "governor": measured.governor,
+        "temperature": None if temperature is None else f"{temperature:.0f} C",
+        "throttled": {True: "yes, so timings are too slow: check power and cooling", False: "no", None: None}[
+            measured.throttled
+        ],
+    }
+
+
+def _counts(option: str, text: str, most: int) -> list[int]:
+    words = re.split(r"[,\s]+", text.strip(", "))
+    if not all(re.fullmatch("[0-9]{1,9}", word) and 1 <= int(word) <= most for word in words):
+        raise InputError(f"{option} takes numbers from 1 to {most} with commas between them, not {text!r}")
+    return [int(word) for word in words]
+
+
+def _write_twin(model: Path, folder: Path, output: Output) -> Path | None:
+    try:
+        with output.progress("Deriving the twin"):
+            from adder_export.twin import write_twin
+
+            write_twin(model, folder / "twin.onnx")
+    except ModuleNotFoundError as error:
+        output.note(f"No twin: deriving it needs the train extra ({error.name} is not installed).")
+        return None
+    except InputError as error:
+        output.note(f"No twin: {error}")
+        return None
+    return folder / "twin.onnx"
+
+
+def _show_settings(result: "Benchmark", output: Output) -> None:
+    rows: list[tuple[object, ...]] = []
+    for setting in result.settings:
+        speedup = setting.speedup and f"{setting.speedup:.2f}x"
+        rows.append((setting.batch, setting.threads, "model", *_cells(setting.model), speedup))
+        if setting.twin:
+            rows.append((None, None, "twin", *_cells(setting.twin), None))
+    shown = len(_COLUMNS) if result.settings[0].twin else -1
+    output.line()
+    output.table(_COLUMNS[:shown], (row[:shown] for row in rows))
+
+
+def _cells(figures: "Figures") -> tuple[object, ...]:
+    latency, peak = figures.latency, figures.peak_memory_bytes
+    numbers = (latency.median_ms, latency.p99_ms, figures.samples_per_second, figures.load_ms)
+    return (*(number and _number(number) for number in numbers), peak and format_bytes(peak))
+
+
+def _show_layers(result: "Benchmark", output: Output, all_layers: bool) -> None:
+    layers, title = result.layers, "Time by layer"
+    if not all_layers and len(layers) > SLOWEST_LAYERS:
+        layers = sorted(layers, key=lambda layer: -layer.median_us)[:SLOWEST_LAYERS]
+        title = f"The slowest {SLOWEST_LAYERS} of {len(result.layers)} layers"
+    output.line()
+    output.table(
+        ("layer", "operator", ">median us", ">share"),
+        ((layer.name, layer.operator, f"{layer.median_us:.0f}", f"{layer.percent:.1f}%") for layer in layers),
+        title=f"{title}, at the first setting",
+    )
+
+
+def _number(value: float) -> str:
+    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"
