@@ -8,8 +8,6 @@ from adder_runtime.errors import CheckError, InputError
 CHECK_FAILED = 1
 BAD_INPUT = 2
 
-_TRAIN_EXTRA = ("torch", "onnx", "onnx_ir", "onnxscript", "matplotlib", "safetensors", "sklearn")
-
 
 class Failure(NamedTuple):
     message: str
@@ -17,10 +15,15 @@ class Failure(NamedTuple):
 
 
 def _missing_extra(error: ModuleNotFoundError) -> str | None:
+    from adder_runtime.health import TRAIN_EXTRA
+
     package = (error.name or "").partition(".")[0]
-    if package not in _TRAIN_EXTRA:
+    if package not in TRAIN_EXTRA:
         return None
-    return f"this needs the train extra ({package} is not installed): pip install 'adderctl[train]'"
+    return (
+        f"this needs the train extra, adderctl[train], and {TRAIN_EXTRA[package]} is not installed.\n"
+        "In adderctl's source folder, run: pip install '.[train]'"
+    )
 
 
 def _system_error(error: OSError) -> str:

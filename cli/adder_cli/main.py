@@ -1,9 +1,8 @@
 """The adderctl program: its commands, and what becomes of their errors."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from importlib import import_module
-from importlib.util import find_spec
 from typing import Annotated
 
 import typer
@@ -31,6 +30,11 @@ def _program(
     """
 
 
+def load_command(name: str) -> Callable[..., None]:
+    command: Callable[..., None] = getattr(import_module(f"adder_cli.commands.{name}"), name)
+    return command
+
+
 def create_app() -> typer.Typer:
     # Plain help: rich's would triple the time to answer, and would read brackets in a user's text as markup.
     app = typer.Typer(
@@ -42,8 +46,7 @@ def create_app() -> typer.Typer:
     )
     app.callback()(_program)
     for name in COMMANDS:
-        if find_spec(f"adder_cli.commands.{name}"):
-            app.command()(getattr(import_module(f"adder_cli.commands.{name}"), name))
+        app.command()(load_command(name))
     return app
 
 

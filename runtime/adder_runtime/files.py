@@ -54,6 +54,10 @@ def check_output(output: StrPath, *inputs: StrPath | None) -> None:
     if not folder.is_dir() or not os.access(folder, os.W_OK):
         raise InputError(f"cannot write {path}: {folder} is not a folder that you may write to")
     refuse_overwriting_input(output, *inputs)
+    if path.exists() and path.suffix.lower() not in (".onnx", ".html"):  # which no dataset is made of
+        for source in filter(None, inputs):
+            if path.resolve().is_relative_to(os.path.realpath(source)):
+                raise InputError(f"{output} is also an input, being in {source}: choose another name for the output")
 
 
 def refuse_overwriting_input(output: StrPath, *inputs: StrPath | None) -> None:

@@ -1,5 +1,6 @@
 """A model in ONNX Runtime, always with our kernels."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnxruntime
@@ -54,6 +55,10 @@ class Session:
     def run(self, *inputs: NDArray[Any]) -> NDArray[Any]:
         """The model's first output."""
         return self.run_all(*inputs)[0]
+
+    def run_batches(self, batches: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
+        """The first output for each batch, taking one batch at a time."""
+        return map(self.run, batches)
 
     def run_all(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
         """All of the model's outputs."""

@@ -54,7 +54,7 @@ def _numbers_by_name(dataset: Dataset, model_names: Sequence[str]) -> list[int]:
     numbers = [exact.get(name, loose.get(_loosely(name), -1)) for name in dataset.class_names]
     if unknown := [dataset.class_names[label] for label in np.unique(dataset.labels) if numbers[label] < 0]:
         raise InputError(
-            f"{dataset.kind or 'the data'} has classes that match none, or several, of the model's: {format_list(unknown)}\n"
+            f"{dataset.kind or 'the data'} has classes that the model lacks, or has twice: {format_list(unknown)}\n"
             f"The model's classes are: {format_list(model_names)}"
         )
     return numbers

@@ -1,0 +1,63 @@
+"""Opening whatever the user names as a model: an ONNX file, a ready model or a checkpoint."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adder_runtime.classify import Classifier
+from adder_runtime.devices.samples import fixed_batch
+from adder_runtime.metadata import ModelInfo
+from adder_runtime.ready import is_checkpoint, resolve_model
+from adder_runtime.session import Session
+from adder_runtime.validation import check_comparable
+
+if TYPE_CHECKING:
+    from adder.models.resnet import Shortcut
+    from adder_cli.torch_classifier import TorchClassifier
+
+
+def open_classifier(
+    model: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
+) -> "Session | TorchClassifier":
+    path = resolve_model(model)
+    return open_checkpoint(path, threads, arch, shortcut) if is_checkpoint(path) else Session(path, threads)
+
+
+def open_checkpoint(
+    path: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
+) -> "TorchClassifier":
+    import torch
+
+    from adder.checkpoint import load_model
+    from adder_cli.torch_classifier import TorchClassifier
+
+    if threads:
+        torch.set_num_threads(threads)
+    loaded = load_model(path, arch, shortcut)
+    info = ModelInfo(loaded.preprocess, loaded.class_names, provenance=loaded.provenance or None)
+    return TorchClassifier(loaded.model, info, loaded.in_channels)
+
+
+def as_reference(reference: Classifier, model: Classifier, notify: Callable[[str], None]) -> Classifier:
+    """`reference`, ready to take the same batches as `model`."""
+    if reference.info.preprocess is None:
+        notify("The reference does not say how to prepare its pictures, so it gets them as the model does.")
+        reference.info = replace(reference.info, preprocess=model.info.preprocess)
+    if isinstance(reference, Session) and fixed_batch(reference) == 1:
+        reference = _OneAtATime(reference)
+    check_comparable(model, reference)
+    return reference
+
+
+class _OneAtATime:
+    """torch.onnx fixes the batch size unless told otherwise, so many a CNN's file takes one picture only."""
+
+    def __init__(self, session: Session) -> None:
+        self.info, self._session = session.info, session
+
+    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
+        return np.concatenate([self._session.run(picture[None]) for picture in batch])

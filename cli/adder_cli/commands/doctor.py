@@ -1,0 +1,46 @@
+from adder_cli.options import Json
+from adder_cli.output import Output
+from adder_runtime.errors import CheckError
+
+
+def doctor(as_json: Json = False) -> None:
+    """Check the installation, and test the kernels on this processor."""
+    from adder_runtime import health
+    from adder_runtime.data.downloads import cache_folder
+    from adder_runtime.devices import tools
+    from adder_runtime.ready import ready_models
+
+    output = Output(as_json)
+    checks = health.run_checks()
+    versions = {name: health.package_version(name) for name in ("adderctl", "onnxruntime", "numpy", "pillow")}
+    extra = {name: health.package_version(name) for name in health.TRAIN_EXTRA.values()}
+    missing = [name for name, version in extra.items() if version is None]
+    failed = [check.name for check in checks if not check.passed]
+    found = tools.available()
+
+    output.result(
+        {
+            "passed": not failed,
+            "checks": checks,
+            "platform": health.describe_platform(),
+            "packages": versions | extra,
+            "train_extra": not missing,
+            "tools": found,
+            "ready_models": list(ready_models()),
+            "data_cache": cache_folder(),
+        }
+    )
+    output.facts(
+        {
+            "platform": health.describe_platform(),
+            "packages": ", ".join(f"{name} {version}" for name, version in versions.items()),
+            "train extra": f"not installed (no {', '.join(missing)})" if missing else f"torch {extra['torch']}",
+            "tools found": ", ".join(name for name, path in found.items() if path) or None,
+            "tools not found": ", ".join(name for name, path in found.items() if not path) or None,
+            "ready models": ", ".join(ready_models()) or None,
+            "data cache": cache_folder(),
+            **{check.name: f"{'ok' if check.passed else 'FAILED'}: {check.detail}" for check in checks},
+        }
+    )
+    if failed:
+        raise CheckError(f"this installation does not work: see {', '.join(failed)}")

@@ -1,0 +1,82 @@
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from adder_cli.options import Arch, Json, OnnxOutput, Shortcut
+from adder_cli.output import Output
+from adder_runtime.files import check_output, require_file
+from adder_runtime.text import format_bytes
+
+
+def export(
+    checkpoint: Annotated[Path, typer.Argument(metavar="CHECKPOINT", help="From adderctl train, or from elsewhere.")],
+    out: OnnxOutput,
+    arch: Arch = None,
+    shortcut: Shortcut = None,
+    preset_name: Annotated[
+        str | None,
+        typer.Option(
+            "--preprocess",
+            metavar="NAME",
+            help="The usual mean, deviation, size and class names of cifar10, cifar100, mnist, fashion-mnist, "
+            "digits or imagenet.",
+        ),
+    ] = None,
+    mean: Annotated[str | None, typer.Option(metavar="R,G,B", help="Of pixels from 0 to 1; or one number.")] = None,
+    std: Annotated[str | None, typer.Option(metavar="R,G,B", help="The deviation, on the same scale.")] = None,
+    size: Annotated[str | None, typer.Option(metavar="HxW", help="The input's height and width, or one side.")] = None,
+    crop: Annotated[
+        float | None, typer.Option(metavar="FRACTION", help="The part of a picture's side that is kept, as in 0.875.")
+    ] = None,
+    class_names: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAMES", help="A list with commas, a file with one name a line, a JSON list or a dataset's folder."
+        ),
+    ] = None,
+    input_format: Annotated[
+        Literal["float32-nchw", "uint8-nhwc"],
+        typer.Option("--input", help="uint8-nhwc takes raw pixels, and normalises them in the graph."),
+    ] = "float32-nchw",
+    no_fallback: Annotated[
+        bool, typer.Option("--no-fallback", help="Fail to load without our library, instead of running slowly.")
+    ] = False,
+    dynamic_size: Annotated[bool, typer.Option("--dynamic-size", help="Accept any height and width.")] = False,
+    as_json: Json = False,
+) -> None:
+    """Write a checkpoint as one ONNX file, and check it against PyTorch.
+
+    A checkpoint from adderctl train needs no options. Any other needs --preprocess, or --mean, --std and --size.
+    """
+    require_file(checkpoint, "a checkpoint")
+    check_output(out, checkpoint, class_names)
+
+    from adder_cli import typed_values
+    from adder_cli.classifiers import open_checkpoint
+    from adder_cli.facts import info_facts
+    from adder_runtime.metadata import ModelInfo
+
+    output = Output(as_json)
+    preset = typed_values.find_preset(preset_name) if preset_name else None
+    names = typed_values.read_class_names(class_names) if class_names else None
+    network = open_checkpoint(checkpoint, arch=arch, shortcut=shortcut)
+    base = preset.preprocess if preset else network.info.preprocess
+    preprocess = typed_values.override_preprocess(base, network.channels, mean, std, size, crop)
+    names = names or network.info.class_names or (preset.class_names if preset else None)
+    network.info = replace(network.info, preprocess=preprocess, class_names=names)
+    with output.progress("Exporting"):
+        report = network.export(out, input_format, fallback=not no_fallback, dynamic_size=dynamic_size)
+
+    info = ModelInfo(preprocess, names, input_format)
+    output.result(asdict(report) | asdict(info))
+    output.facts(
+        {
+            "wrote": report.path,
+            "size": format_bytes(report.bytes),
+            "adder layers": report.adder_layers,
+            **info_facts(info),
+            "checked": f"within {report.max_error:.1e} of PyTorch",
+        }
+    )

@@ -1,0 +1,48 @@
+from typing import Annotated
+
+import typer
+
+from adder_cli.options import Data, Json, Model, OnnxOutput
+from adder_cli.output import Output
+from adder_runtime.files import check_output
+from adder_runtime.text import format_bytes
+
+
+def quantize(
+    model: Model,
+    data: Data,
+    out: OnnxOutput,
+    bits: Annotated[int, typer.Option(min=4, max=8, metavar="N", help="Bits for adder weights and inputs.")] = 8,
+    samples: Annotated[int, typer.Option(min=1, metavar="N", help="Training pictures to calibrate on.")] = 512,
+    as_json: Json = False,
+) -> None:
+    """Turn a float model into a smaller and faster integer one.
+
+    Ranges are measured on the training split of DATA. Labels are not used, so a plain folder of pictures will do.
+    """
+    import adder_export
+    from adder_runtime.calibration import calibration_batches, open_calibration_data
+    from adder_runtime.session import Session
+
+    output = Output(as_json)
+    session = Session(model)
+    check_output(out, session.path, data)
+    dataset = open_calibration_data(data, session.info, output.note)
+    with output.progress("Quantizing"):
+        report = adder_export.quantize(
+            session.path, calibration_batches(dataset, session.info, samples), out, bits=bits
+        )
+
+    output.result(report)
+    worst = max((layer for layer in report.layers if layer.quantized), key=lambda one: one.relative_error, default=None)
+    output.facts(
+        {
+            "wrote": report.path,
+            "size": f"{format_bytes(report.bytes)} at {report.bits} bits, {report.bytes / report.float_bytes:.0%} of float",
+            "calibrated on": f"{report.samples} pictures",
+            "agreement": None if report.agreement is None else f"{report.agreement:.2f}% with float, on those",
+            "output error": f"{report.relative_error:.2%}",
+            "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
+            "left in float": ", ".join(layer.name for layer in report.layers if not layer.quantized) or None,
+        }
+    )

@@ -1,0 +1,71 @@
+"""Results in words, for the terminal and the report alike."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from adder_runtime.metadata import ModelInfo
+from adder_runtime.text import format_bytes, format_count, format_list
+from adder_runtime.validation import Validation
+
+if TYPE_CHECKING:
+    from adder_export.summary import LayerSummary
+
+Facts = dict[str, object]
+
+LAYER_COLUMNS = ("layer", "operator", "output", ">bits", ">adds", ">mults", ">bytes", "fused", "fast")
+
+
+def info_facts(info: ModelInfo) -> Facts:
+    facts: Facts = {"input": info.input_format}
+    if preprocess := info.preprocess:
+        mean, std = (", ".join(f"{value:.4g}" for value in values) for values in (preprocess.mean, preprocess.std))
+        crop = f", the central {preprocess.crop_fraction:.1%} of a picture" if preprocess.crop_fraction < 1 else ""
+        facts["input"] = (
+            f"{_shape(preprocess.size)} {'grey' if preprocess.channels == 1 else 'RGB'}{crop}, as {info.input_format}"
+        )
+        facts["normalisation"] = f"mean {mean}; std {std}"
+    facts["classes"] = format_list(info.class_names) if info.class_names else "unnamed"
+    for key, value in (info.provenance or {}).items():
+        shown = ", ".join(f"{name}={item}" for name, item in value.items()) if isinstance(value, Mapping) else value
+        facts.setdefault(key.replace("_", " "), shown)
+    return facts
+
+
+def validation_facts(result: Validation, num_classes: int, has_reference: bool) -> Facts:
+    facts: Facts = {"pictures": result.samples, "top-1": f"{result.top1:.2f}%"}
+    if num_classes > 5:
+        facts["top-5"] = f"{result.top5:.2f}%"
+    if has_reference:
+        facts["reference top-1"] = f"{result.reference_top1:.2f}%"
+        facts["drop"] = f"{result.drop:.2f} points ({result.max_drop:.2f} allowed)"
+        facts["agreement"] = f"{result.agreement:.2f}% with the reference"
+    if result.local_agreement is not None:
+        facts["device agreement"] = f"{result.local_agreement:.2f}% with this machine"
+    return facts
+
+
+def layer_totals(layers: Sequence["LayerSummary"]) -> dict[str, int]:
+    return {key: sum(getattr(layer, key) for layer in layers) for key in ("additions", "multiplications")}
+
+
+def total_facts(layers: Sequence["LayerSummary"], file_bytes: int) -> Facts:
+    counts = {key: f"{format_count(total)} a picture" for key, total in layer_totals(layers).items()}
+    return {"size": format_bytes(file_bytes), **counts}
+
+
+def layer_row(layer: "LayerSummary") -> tuple[object, ...]:
+    return (
+        layer.name,
+        layer.operator,
+        _shape(layer.output_shape),
+        layer.bits if layer.weight_shape else None,
+        format_count(layer.additions) if layer.additions else None,
+        format_count(layer.multiplications) if layer.multiplications else None,
+        format_bytes(layer.bytes) if layer.bytes else None,
+        ", ".join(layer.fused),
+        "yes" if layer.fast_path else None,
+    )
+
+
+def _shape(sides: Sequence[object] | None) -> str:
+    return "x".join(str(side) if isinstance(side, int) else "?" for side in sides or ())

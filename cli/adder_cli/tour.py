@@ -1,0 +1,69 @@
+"""The demo: every stage of the pipeline once, on a network small enough to train in seconds."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import adder_export
+from adder import training
+from adder_cli.classifiers import open_checkpoint
+from adder_cli.output import Output
+from adder_runtime.calibration import calibration_batches
+from adder_runtime.data import open_dataset
+from adder_runtime.session import Session
+from adder_runtime.timing import interleave, timer
+from adder_runtime.validation import Thresholds, validate
+
+ARCH = "resnet8"
+DATA = "digits"
+EPOCHS = 12
+CALIBRATION_PICTURES = 512
+MIN_TOP1 = 90
+TIMING_SECONDS = 0.3
+
+
+@dataclass(frozen=True)
+class Figures:
+    top1: float
+    agreement: float  # with PyTorch
+    bytes: int
+    latency_ms: float
+
+
+@dataclass(frozen=True)
+class Tour:
+    samples: int
+    kernel: str
+    models: dict[str, Figures]
+    failures: list[str]
+
+
+def take_tour(folder: Path, output: Output) -> Tour:
+    output.note(f"1/4  Training {ARCH} with adder layers on scikit-learn's handwritten digits")
+    with output.progress("Epochs", EPOCHS) as advance:
+        request = training.Request(arch=ARCH, data=DATA, overrides={"epochs": EPOCHS})
+        checkpoint = training.train(request, folder, on_epoch=lambda epoch: advance(note=f"loss {epoch.loss:.3f}")).best
+
+    output.note("2/4  Exporting to ONNX, and checking the file against PyTorch")
+    network = open_checkpoint(checkpoint, threads=1)
+    exported = network.export(folder / "model.onnx").path
+
+    output.note("3/4  Quantizing to int8, calibrated on training pictures")
+    batches = calibration_batches(open_dataset(DATA, "train"), network.info, CALIBRATION_PICTURES)
+    quantized = adder_export.quantize(exported, batches, folder / "model.int8.onnx").path
+
+    output.note("4/4  Validating and timing all three")
+    test = open_dataset(DATA, "test")
+    float_session, int8_session = Session(exported, threads=1), Session(quantized, threads=1)
+    models = (network, float_session, int8_session)
+    picture = network.info.to_input(test.images([0], network.info.require_preprocess()))
+    latencies = interleave([timer(partial(model.run, picture)) for model in models], TIMING_SECONDS)
+    figures, failures = {}, []
+    for name, model, path, latency in zip(
+        ("PyTorch", "float", "int8"), models, (checkpoint, exported, quantized), latencies, strict=True
+    ):
+        result, _ = validate(model, test, range(len(test)), reference=network, thresholds=Thresholds(min_top1=MIN_TOP1))
+        assert result.agreement is not None
+        figures[name] = Figures(result.top1, result.agreement, path.stat().st_size, latency.median_ms)
+        failures += [f"{name}: {failure}" for failure in result.failures]
+    return Tour(len(test), int8_session.kernel, figures, failures)
