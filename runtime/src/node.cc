@@ -117,13 +117,8 @@ class Node::Reader {
     void* data = nullptr;
     if (!status_) status_ = api_.KernelContext_GetOutput(context_, index, shape + 0, size_t{4}, &value);
     if (!status_ && value) status_ = api_.GetTensorMutableData(value, &data);
-    require(value || index > 0, "the first output is missing");
+    require(value, "an output is missing");
     return data;
-  }
-
-  bool has_second_output() {
-    size_t count = 0;
-    return succeeded(api_.KernelInfo_GetOutputCount(info_, &count)) && count > 1;
   }
 
  private:
@@ -173,7 +168,6 @@ void Node::load_layer(Reader& reader, const KernelSet& kernels) {
   spec.reduction = op_.reduction;
   spec.byte_input = op_.byte_input;
   spec.byte_output = op_.byte_output;
-  has_branch_ = reader.has_second_output();
   const Tensor coefficients = reader.constant(kCoefficients, "coefficients");
   spec.in_channels = spec.out_channels = spec.groups = coefficients.shape[1];
   reader.require(coefficients.is(kCoefficientCount, spec.out_channels), "'coefficients' must be [6, output channels]");
@@ -268,7 +262,7 @@ void Node::compute_layer(Reader& reader) const {
     tensors.residuals[i] = residual.data;
   }
   tensors.output = reader.output(0, shape);
-  if (has_branch_) tensors.branch = reader.output(1, shape);
+  if (op_.branch) tensors.branch = reader.output(1, shape);
   const Pool pool = reader.pool();
   if (!reader.status()) reader.accept(layer_.run(tensors, pool.threads()));
 }

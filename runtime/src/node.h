@@ -12,7 +12,7 @@ struct Operator {
   ort::CustomOp callbacks;  // first, so that ONNX Runtime's pointer is ours
   const char* name;
   Reduction reduction;
-  bool byte_input, byte_output;
+  bool byte_input, byte_output, branch;
   bool planes;  // QuantizePlanes, whose inputs are X and the coefficients
 
   size_t input_count() const;
@@ -42,7 +42,6 @@ class Node {
   Buffer name_;
   Layer layer_;
   int64_t end_padding_[2] = {};
-  bool has_branch_ = false;
   // QuantizePlanes.
   const KernelSet* kernels_ = nullptr;
   Buffer plane_coefficients_;

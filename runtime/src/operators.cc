@@ -28,9 +28,9 @@ constexpr ort::CustomOp make_callbacks() {
   callbacks.GetInputType = [](Op op, size_t index) { return self(op).input_type(index); };
   callbacks.GetInputCharacteristic = [](Op, size_t) { return ort::kRequired; };
   callbacks.GetInputMemoryType = [](Op, size_t) { return ort::kDefaultMemory; };
-  callbacks.GetOutputTypeCount = [](Op op) -> size_t { return self(op).planes ? 1 : 2; };
+  callbacks.GetOutputTypeCount = [](Op op) -> size_t { return self(op).branch ? 2 : 1; };
   callbacks.GetOutputType = [](Op op, size_t) { return self(op).byte_output ? ort::kUint8 : ort::kFloat; };
-  callbacks.GetOutputCharacteristic = [](Op, size_t index) { return index ? ort::kOptional : ort::kRequired; };
+  callbacks.GetOutputCharacteristic = callbacks.GetInputCharacteristic;
   callbacks.CreateKernelV2 = create_node;
   callbacks.KernelComputeV2 = [](void* node, OrtKernelContext* context) {
     return static_cast<const Node*>(node)->compute(context);
@@ -41,18 +41,22 @@ constexpr ort::CustomOp make_callbacks() {
 
 constexpr ort::CustomOp kCallbacks = make_callbacks();
 
-#define ADDERCTL_EACH_PRECISION(name, reduction)                                                                   \
-  {kCallbacks, name, reduction, false, false, false}, {kCallbacks, name "ToBytes", reduction, false, true, false}, \
-      {kCallbacks, "Q" name, reduction, true, true, false}, {                                                      \
-    kCallbacks, "Q" name "ToFloat", reduction, true, false, false                                                  \
-  }
+// clang-format off
+#define ADDERCTL_EACH_PRECISION(name, suffix, reduction, branch)           \
+  {kCallbacks, name suffix, reduction, false, false, branch, false},          \
+  {kCallbacks, name "ToBytes" suffix, reduction, false, true, branch, false}, \
+  {kCallbacks, "Q" name suffix, reduction, true, true, branch, false},        \
+  {kCallbacks, "Q" name "ToFloat" suffix, reduction, true, false, branch, false}
+// clang-format on
+#define ADDERCTL_EACH_VARIANT(name, reduction) \
+  ADDERCTL_EACH_PRECISION(name, "", reduction, false), ADDERCTL_EACH_PRECISION(name, "WithBranch", reduction, true)
 
 constexpr Operator kOperators[] = {
-    ADDERCTL_EACH_PRECISION("AdderConv", Reduction::kAdder),
-    ADDERCTL_EACH_PRECISION("DenseConv", Reduction::kDense),
-    ADDERCTL_EACH_PRECISION("WindowMax", Reduction::kMaximum),
-    ADDERCTL_EACH_PRECISION("ImageMean", Reduction::kMean),
-    {kCallbacks, "QuantizePlanes", Reduction::kDense, false, true, true},
+    ADDERCTL_EACH_VARIANT("AdderConv", Reduction::kAdder),
+    ADDERCTL_EACH_VARIANT("DenseConv", Reduction::kDense),
+    ADDERCTL_EACH_VARIANT("WindowMax", Reduction::kMaximum),
+    ADDERCTL_EACH_VARIANT("ImageMean", Reduction::kMean),
+    {kCallbacks, "QuantizePlanes", Reduction::kDense, false, true, false, true},
 };
 
 // ONNX Runtime keeps a bare pointer to the domain, so one domain serves every session. It is never released: a

@@ -22,7 +22,7 @@ constexpr uint32_t kApiVersion = 17;
 
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
 enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3 };
-enum Characteristic : int { kRequired = 0, kOptional = 1 };
+enum Characteristic : int { kRequired = 0 };
 enum MemoryType : int { kDefaultMemory = 0 };
 
 // X(position, name, result, parameters...)
@@ -44,7 +44,6 @@ enum MemoryType : int { kDefaultMemory = 0 };
   X(99, ReleaseTensorTypeAndShapeInfo, void, OrtTensorTypeAndShapeInfo*)                                      \
   X(101, ReleaseCustomOpDomain, void, OrtCustomOpDomain*)                                                     \
   X(163, KernelInfoGetAttributeArray_int64, OrtStatus*, const OrtKernelInfo*, const char*, int64_t*, size_t*) \
-  X(231, KernelInfo_GetOutputCount, OrtStatus*, const OrtKernelInfo*, size_t*)                                \
   X(244, KernelInfo_GetNodeName, OrtStatus*, const OrtKernelInfo*, char*, size_t*)                            \
   X(249, KernelInfoGetConstantInput_tensor, OrtStatus*, const OrtKernelInfo*, size_t, int*, const OrtValue**) \
   X(274, KernelContext_ParallelFor, OrtStatus*, const OrtKernelContext*, void (*)(void*, size_t), size_t, size_t, void*)

@@ -1,0 +1,240 @@
+"""Each custom operator in standard ones. A runtime without our library runs these; they are also the specification.
+
+One body serves every attribute value, because ONNX Runtime 1.18 and 1.20 confuse overloads.
+"""
+
+import onnx
+import onnx_ir as ir
+
+from adder_export.graph import DOMAIN, QUANTIZE_PLANES
+from adder_export.layer import Kind, Layer
+
+OPSET = 18
+
+_FLOAT, _UINT8, _DOUBLE = (f"Cast<to={to}>" for to in (1, 2, 11))
+
+_NUMBERS = """
+    first = Constant<value_ints=[0]>()
+    second = Constant<value_ints=[1]>()
+    last = Constant<value_ints=[-1]>()
+    zero = Constant<value_int=0>()
+    one = Constant<value_int=1>()
+    nought = Constant<value_float=0.0>()
+"""
+
+# Pad gets all eight amounts: given `axes`, ONNX Runtime's rewrite of a Transpose before it goes wrong.
+_PAD = f"""
+    edges = Constant<value_ints: ints = @pads>()
+    before, after = Split<num_outputs=2>(edges)
+    pads = Concat<axis=0>(first, before, first, first, after, first)
+    x = {_FLOAT}(X)
+    size = Shape<start=1, end=3>(X)
+    plane = Concat<axis=0>(second, size, second)
+    ones = ConstantOfShape<value = float[1] {{1}}>(plane)
+    mask = Pad(ones, pads)
+    inside = Greater(mask, nought)
+    grown = Pad(x, pads)
+    border = {_FLOAT}(padding)
+    padded = Where(inside, grown, border)
+    padded_size = Shape<start=1, end=3>(padded)
+"""
+
+# min(2^bits - 1, (max(x - offset, 0) * multiplier + 2^14) >> 15): every step is exact in a float.
+_NARROW = f"""
+    bits = Constant<value_int: int = @bits>()
+    offset_int = Constant<value_int: int = @input_offset>()
+    multiplier_int = Constant<value_int: int = @input_multiplier>()
+    two = Constant<value_float=2.0>()
+    half = Constant<value_float=16384.0>()
+    unit = Constant<value_float=32768.0>()
+    bit_numbers = Range(zero, bits, one)
+    exponents = {_FLOAT}(bit_numbers)
+    bit_values = Pow(two, exponents)
+    top = ReduceSum<keepdims=0>(bit_values)
+    offset = {_FLOAT}(offset_int)
+    multiplier = {_FLOAT}(multiplier_int)
+    shifted = Sub(padded, offset)
+    product = Mul(shifted, multiplier)
+    rounded = Add(product, half)
+    ratio = Div(rounded, unit)
+    level = Floor(ratio)
+    staged = Clip(level, nought, top)
+"""
+
+_RELU = """
+    input_relu = Constant<value_int: int = @input_relu>()
+    rectify = Greater(input_relu, zero)
+    rectified = Relu(padded)
+    staged = Where(rectify, rectified, padded)
+"""
+
+_WINDOW_SETTINGS = """
+    kernel = Constant<value_ints: ints = @kernel_shape>()
+    strides = Constant<value_ints: ints = @strides>()
+    dilations = Constant<value_ints: ints = @dilations>()
+    beyond = Mul(kernel, dilations)
+    reach = Sub(beyond, dilations)
+    limits = Sub(padded_size, reach)
+"""
+
+# The positions that each window reads along one axis, as [outputs, taps].
+_POSITIONS = """
+    {axis}_limit = Gather(limits, {index})
+    {axis}_stride = Gather(strides, {index})
+    {axis}_beyond = Gather(beyond, {index})
+    {axis}_dilation = Gather(dilations, {index})
+    {axis}_starts = Range(zero, {axis}_limit, {axis}_stride)
+    {axis}_column = Unsqueeze({axis}_starts, second)
+    {axis}_taps = Range(zero, {axis}_beyond, {axis}_dilation)
+    {axis} = Add({axis}_column, {axis}_taps)
+"""
+
+_WINDOWS = (
+    _WINDOW_SETTINGS
+    + _POSITIONS.format(axis="rows", index="zero")
+    + _POSITIONS.format(axis="columns", index="one")
+    + """
+    by_row = Gather<axis=1>(staged, rows)
+    by_both = Gather<axis=3>(by_row, columns)
+    windows = Transpose<perm=[0, 1, 3, 2, 4, 5]>(by_both)
+"""
+)
+
+_GROUPS = """
+    group = Constant<value_int: int = @group>()
+    groups = Unsqueeze(group, first)
+    inputs = Shape(padding)
+    outputs = Shape<start=1>(coefficients)
+    group_inputs = Div(inputs, groups)
+    group_outputs = Div(outputs, groups)
+    taps = ReduceProd(kernel)
+    depth = Mul(taps, group_inputs)
+    pixels = Shape<end=3>(windows)
+    split = Concat<axis=0>(pixels, taps, groups, group_inputs)
+    by_tap = Reshape<allowzero=1>(windows, split)
+    by_group = Transpose<perm=[0, 1, 2, 4, 3, 5]>(by_tap)
+    joined = Concat<axis=0>(pixels, groups, depth)
+    patches = Reshape<allowzero=1>(by_group, joined)
+"""
+
+_UNPACK = f"""
+    shifts = Constant<value = uint8[8] {{0, 1, 2, 3, 4, 5, 6, 7}}>()
+    low_bit = Constant<value = uint8 {{1}}>()
+    byte_column = Unsqueeze(W, second)
+    moved = BitShift<direction="RIGHT">(byte_column, shifts)
+    byte_bits = BitwiseAnd(moved, low_bit)
+    stream = Reshape(byte_bits, last)
+    count = Mul(outputs, depth)
+    width = Unsqueeze(bits, first)
+    length = Mul(count, width)
+    used = Slice(stream, first, length)
+    table = Concat<axis=0>(count, width)
+    digit_bytes = Reshape(used, table)
+    digits = {_FLOAT}(digit_bytes)
+    weights = MatMul(digits, bit_values)
+"""
+
+# One output channel of each group at a time, so that memory stays near that of the patches.
+_SCAN = """
+    filter_shape = Concat<axis=0>(groups, group_outputs, depth)
+    filters = Reshape(weights, filter_shape)
+    scanned = Scan<num_scan_inputs=1, scan_input_axes=[1], scan_output_axes=[4], body = channel (w) => (total) {{
+        {terms}
+        axis = Constant<value_ints=[4]>()
+        total = ReduceSum<keepdims=0>(terms, axis)
+    }}>(filters)
+    output_shape = Concat<axis=0>(pixels, outputs)
+    exact = Reshape<allowzero=1>(scanned, output_shape)
+    sums = Cast<to=1>(exact)
+"""
+
+_DISTANCE = """
+        difference = Sub(patches, w)
+        distance = Abs(difference)
+        magnitude = Abs(w)
+        terms = Sub(distance, magnitude)
+"""
+
+_MAX = """
+    tap_axes = Constant<value_ints=[3, 4]>()
+    sums = ReduceMax<keepdims=0>(windows, tap_axes)
+"""
+
+_MEAN = f"""
+    axes = Constant<value_ints=[1, 2]>()
+    x = {_FLOAT}(X)
+    total = ReduceSum(x, axes)
+    size = Shape<start=1, end=3>(X)
+    count_int = ReduceProd(size)
+    count = {_FLOAT}(count_int)
+    sums = Div(total, count)
+"""
+
+_CLAMP = """
+    low = Constant<value_float: float = @min>()
+    high = Constant<value_float: float = @max>()
+    Y = Clip(with_b, low, high)
+"""
+
+
+def _fused_multiply_add(result: str, a: str, b: str, c: str) -> str:
+    """A product of floats is exact in a double."""
+    casts = "".join(f"{result}_{i} = {_DOUBLE}({operand})\n" for i, operand in enumerate((a, b, c)))
+    return f"""{casts}
+        {result}_product = Mul({result}_0, {result}_1)
+        {result}_sum = Add({result}_product, {result}_2)
+        {result} = {_FLOAT}({result}_sum)
+    """
+
+
+def _to_bytes(result: str, value: str) -> str:
+    return f"""
+        {result}_top = Constant<value_float=255.0>()
+        {result}_clipped = Clip({value}, nought, {result}_top)
+        {result}_rounded = Round({result}_clipped)
+        {result} = {_UINT8}({result}_rounded)
+    """
+
+
+def _sums(layer: Layer) -> str:
+    if layer.kind is Kind.MEAN:
+        return _MEAN
+    if layer.kind is Kind.ADDER:
+        stage, unpack = (_NARROW, _UNPACK) if layer.byte_input else (_RELU, "weights = Identity(W)")
+        return _PAD + stage + _WINDOWS + _GROUPS + unpack + _SCAN.format(terms=_DISTANCE)
+    if layer.kind is Kind.MAX:
+        return _PAD + "staged = Identity(padded)" + _WINDOWS + _MAX
+    cast = _DOUBLE if layer.byte_input else _FLOAT  # sums of byte products outgrow a float
+    scan = _SCAN.format(terms="terms = Mul(patches, w)")
+    return f"{_PAD} staged = {cast}(padded) {_WINDOWS} {_GROUPS} weights = {cast}(W) {scan}"
+
+
+def _outputs(layer: Layer) -> str:
+    text = (
+        "scale, bias, a_weight, b_weight, branch_scale, branch_bias = Split<num_outputs=6>(coefficients)\n"
+        + _fused_multiply_add("own", "sums", "scale", "bias")
+        + _fused_multiply_add("with_a", "A", "a_weight", "own")
+        + _fused_multiply_add("with_b", "B", "b_weight", "with_a")
+    )
+    if layer.branch:
+        text += _fused_multiply_add("branch", "sums", "branch_scale", "branch_bias")
+        text += _to_bytes("Z", "branch") if layer.byte_output else "Z = Identity(branch)"
+    return text + (_to_bytes("Y", "with_b") if layer.byte_output else _CLAMP)
+
+
+def _function(name: str, attributes: list[str], inputs: list[str], outputs: str, body: str) -> ir.Function:
+    settings = f"<{', '.join(attributes)}>" if attributes else ""
+    header = f'<domain: "{DOMAIN}", opset_import: ["": {OPSET}]> {name} {settings} ({", ".join(inputs)}) => ({outputs})'
+    return ir.serde.deserialize_function(onnx.parser.parse_function(f"{header} {{ {_NUMBERS} {body} }}"))
+
+
+def layer_body(layer: Layer, attributes: list[str], inputs: list[str]) -> ir.Function:
+    return _function(
+        layer.operator, attributes, inputs, "Y, Z" if layer.branch else "Y", _sums(layer) + _outputs(layer)
+    )
+
+
+def quantize_planes_body() -> ir.Function:
+    body = "x = Transpose<perm=[0, 2, 3, 1]>(X) scale, bias = Split<num_outputs=2>(coefficients)\n"
+    body += _fused_multiply_add("scaled", "x", "scale", "bias") + _to_bytes("Y", "scaled")
+    return _function(QUANTIZE_PLANES, [], ["X", "coefficients"], "Y", body)

@@ -1,0 +1,92 @@
+"""A float layer's counterpart on codes.
+
+For inputs in [lo, hi] and c = clamp(w, lo, hi), |x - w| = |x - c| + |w - c|. So an adder layer's weights share the
+grid of its input, and what clamping cuts off is a constant. A dense layer's weights absorb the input's grid.
+Either way the float sum is an affine function of the integer sum, which folds into the layer's coefficients.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from adder_export.grids import TOP_CODE, to_codes
+from adder_export.layer import Affine, Array, Kind, Layer, Narrowing
+
+MAX_DEPTH = 1 << 16
+
+
+def narrowing_for(bits: int, first_code: int, last_code: float) -> Narrowing:
+    """Spreads 2^bits levels from one 8-bit code to another."""
+    return Narrowing(bits, first_code, min(round(2**15 * (2**bits - 1) / (last_code - first_code)), 2**15 - 1))
+
+
+def _by_output(layer: Layer, by_input: Array) -> Array:
+    """Input channels' values, shaped to broadcast against the weights."""
+    return np.repeat(by_input.reshape(layer.group, 1, 1, -1), layer.out_channels // layer.group, axis=0)
+
+
+def _adder(layer: Layer, weights: Array, grid: Affine, narrowing: Narrowing) -> tuple[Array, Affine]:
+    fine_step, fine_low = (_by_output(layer, part)[..., :1] for part in (grid.scale, grid.bias))
+    step = fine_step * (1 if narrowing == Narrowing() else 2**15 / narrowing.input_multiplier)
+    low, top = fine_low + fine_step * narrowing.input_offset, 2**narrowing.bits - 1
+    codes = np.clip(np.rint((weights - low) / step), 0, top)
+    # The constant makes the sum exact where every input is zero, or as near it as the grid goes.
+    rest = np.clip(np.rint(-low / step), 0, top)
+    exact = np.abs(low + step * rest - weights) - np.abs(weights)
+    constant = (exact - step * (np.abs(rest - codes) - codes)).sum((1, 2, 3))
+    return codes.astype(np.uint8), Affine(step.ravel(), constant)
+
+
+def _dense(layer: Layer, weights: Array, grid: Affine) -> tuple[Array, Affine]:
+    scaled = weights * _by_output(layer, grid.scale)
+    step = np.abs(scaled).max((1, 2, 3), keepdims=True) / (1 if layer.is_average else 127)
+    codes = np.rint(np.divide(scaled, step, out=np.zeros_like(scaled), where=step > 0))
+    # Rounding errors count from the code of zero, not from code 0.
+    rest = _by_output(layer, np.clip(-grid.bias / grid.scale, 0, TOP_CODE))
+    constant = (weights * _by_output(layer, grid.bias) + (scaled - step * codes) * rest).sum((1, 2, 3))
+    return codes.astype(np.int8), Affine(step.ravel(), constant)
+
+
+def integer_sums(layer: Layer, grid: Affine, narrowing: Narrowing) -> Layer:
+    """A layer that reads codes on `grid` and outputs an estimate of the float layer's bare sum."""
+    weights, estimate = None, grid
+    if layer.weights is not None and layer.kind is Kind.ADDER:
+        weights, estimate = _adder(layer, layer.weights, grid, narrowing)
+    elif layer.weights is not None:
+        weights, estimate = _dense(layer, layer.weights, grid)
+    padding = None if layer.kind is Kind.MAX else to_codes(np.zeros(layer.in_channels), grid)
+    return Layer(
+        layer.kind, estimate, weights, layer.window, layer.group, padding, byte_input=True, narrowing=narrowing
+    )
+
+
+def on_codes(layer: Layer, sums: Layer, residual_grids: list[Affine]) -> Layer:
+    """`layer`, with its sum taken from `sums` and its residuals read as codes."""
+    output = sums.output.then(layer.output)
+    pairs = list(zip(layer.residual_weights, residual_grids, strict=True))
+    return replace(
+        sums,
+        output=Affine(output.scale, output.bias + sum(weight * grid.bias for weight, grid in pairs)),
+        residual_weights=tuple(weight * grid.scale for weight, grid in pairs),
+        branch=layer.branch and sums.output.then(layer.branch),
+        clamp=layer.clamp,
+        notes=layer.notes | sums.notes,
+    )
+
+
+def into_codes(layer: Layer, grids: list[Affine]) -> Layer:
+    """`layer`, writing its outputs as codes on `grids`. Saturation takes the place of its clamp."""
+    encode = grids[0].inverse()
+    return replace(
+        layer,
+        output=layer.output.then(encode),
+        residual_weights=tuple(weight * encode.scale for weight in layer.residual_weights),
+        branch=layer.branch and layer.branch.then(grids[1].inverse()),
+        byte_output=True,
+    )
+
+
+def saturates_at_clamp(layer: Layer, grid: Affine) -> bool:
+    """Whether the grid ends within a step of the layer's clamp, or inside it."""
+    low, high = layer.clamp
+    return bool(((grid.bias + grid.scale >= low) & (grid.bias + (TOP_CODE - 1) * grid.scale <= high)).all())

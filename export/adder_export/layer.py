@@ -1,0 +1,130 @@
+"""The constants of one fused layer, as the rewrites see them. docs/operators.md gives their meaning."""
+
+import math
+from dataclasses import dataclass, field, replace
+from enum import Enum
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Array = NDArray[Any]
+
+NO_CLAMP = (-math.inf, math.inf)
+MAX_RESIDUALS = 2
+
+
+class Kind(Enum):
+    """What a layer does with a window. The value is its operators' base name."""
+
+    ADDER = "AdderConv"
+    DENSE = "DenseConv"
+    MAX = "WindowMax"
+    MEAN = "ImageMean"
+
+
+@dataclass(frozen=True)
+class Affine:
+    """`scale * x + bias` by channel, in float64, so that folding a large constant loses nothing."""
+
+    scale: Array
+    bias: Array
+
+    @classmethod
+    def of(cls, channels: int, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0) -> "Affine":
+        return cls(np.full(channels, scale, np.float64), np.full(channels, bias, np.float64))
+
+    def then(self, outer: "Affine") -> "Affine":
+        return Affine(outer.scale * self.scale, outer.scale * self.bias + outer.bias)
+
+    def inverse(self) -> "Affine":
+        return Affine(1 / self.scale, -self.bias / self.scale)
+
+
+@dataclass(frozen=True)
+class Window:
+    kernel_shape: tuple[int, ...] = (1, 1)
+    strides: tuple[int, ...] = (1, 1)
+    dilations: tuple[int, ...] = (1, 1)
+    pads: tuple[int, ...] = (0, 0, 0, 0)
+
+
+@dataclass(frozen=True)
+class Narrowing:
+    """From 8-bit input codes to the grid of a layer's weights. The default changes nothing."""
+
+    bits: int = 8
+    input_offset: int = 0
+    input_multiplier: int = 2**15 - 1
+
+    def __call__(self, codes: Array) -> Array:
+        above = np.maximum(codes.astype(np.int32) - self.input_offset, 0)
+        narrowed: Array = np.minimum((above * self.input_multiplier + 2**14) >> 15, 2**self.bits - 1)
+        return narrowed
+
+
+@dataclass(frozen=True)
+class Layer:
+    """`clamp(output(sum) + residual_weights . residuals)`, and `branch(sum)` as a second output if there is one."""
+
+    kind: Kind
+    output: Affine
+    weights: Array | None = None  # [outputs, rows, columns, inputs of a group]
+    window: Window = Window()
+    group: int = 1
+    padding: Array | None = None  # by input channel; None is the value that adds nothing
+    residual_weights: tuple[Array, ...] = ()
+    branch: Affine | None = None
+    clamp: tuple[float, float] = NO_CLAMP
+    input_relu: bool = False
+    byte_input: bool = False
+    byte_output: bool = False
+    narrowing: Narrowing = Narrowing()
+    # For people and tools. They are stored as JSON in the node's doc string, which no kernel reads.
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @classmethod
+    def elementwise(cls, output: Affine, **changes: Any) -> "Layer":
+        """A layer whose sum is its input: a depthwise 1x1 convolution with weights of 1."""
+        channels = len(output.scale)
+        weights = np.ones((channels, 1, 1, 1), np.int8 if changes.get("byte_input") else np.float32)
+        return cls(Kind.DENSE, output, weights, group=channels, **changes)
+
+    @property
+    def out_channels(self) -> int:
+        return len(self.output.scale)
+
+    @property
+    def in_channels(self) -> int:
+        return self.out_channels if self.weights is None else self.weights.shape[3] * self.group
+
+    @property
+    def is_average(self) -> bool:
+        """A depthwise convolution whose weights are all the same."""
+        if (
+            self.kind is not Kind.DENSE
+            or self.weights is None
+            or not self.group == self.in_channels == self.out_channels
+        ):
+            return False
+        return bool((self.weights == 1).all())
+
+    @property
+    def is_elementwise(self) -> bool:
+        return self.window == Window() and self.is_average
+
+    @property
+    def has_learned_weights(self) -> bool:
+        return self.weights is not None and not self.is_average
+
+    @property
+    def fused(self) -> tuple[str, ...]:
+        return tuple(self.notes.get("fused", ()))
+
+    @property
+    def operator(self) -> str:
+        change = "" if self.byte_input == self.byte_output else "ToBytes" if self.byte_output else "ToFloat"
+        return "Q" * self.byte_input + self.kind.value + change + ("WithBranch" if self.branch else "")
+
+    def noting(self, **notes: Any) -> "Layer":
+        return replace(self, notes=self.notes | notes)

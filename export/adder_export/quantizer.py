@@ -1,0 +1,122 @@
+"""`quantize`: rewrites a float model so that its layers run on bytes, and checks the result against the original."""
+
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+
+from adder_export import storage
+from adder_export.calibration import Batch, Calibration, Fit, LayerFitter, open_session, run
+from adder_export.encoding import Encoder
+from adder_export.graph import layers, operands
+from adder_export.grids import choose_grid
+from adder_export.integer_layers import MAX_DEPTH
+from adder_export.layer import Affine, Layer
+from adder_runtime.errors import CheckError, InputError
+from adder_runtime.files import StrPath, atomic_output, check_output
+from adder_runtime.ready import resolve_model
+
+BITS = range(4, 9)
+# Errors are root mean squares, as a share of the variation in the float values.
+RUINED_AT_8_BITS = 0.15
+RUINED_BELOW_8_BITS = 0.5
+COLLAPSED = 0.7
+
+
+@dataclass(frozen=True)
+class LayerError:
+    name: str
+    relative_error: float
+    quantized: bool
+
+
+@dataclass(frozen=True)
+class QuantizeReport:
+    path: Path
+    bytes: int
+    float_bytes: int
+    bits: int
+    samples: int
+    agreement: float | None  # percent of samples with the float model's top class
+    relative_error: float
+    layers: list[LayerError]
+
+
+def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int = 8) -> QuantizeReport:
+    """Quantize the float model at `path`, calibrating on `batches` of training inputs.
+
+    A batch is an array, or a tuple of arrays for a model with several inputs. `bits` applies to adder weights and
+    adder inputs; all else has 8. A layer that this would ruin gets 8 bits or stays in float, and the report says so.
+    """
+    if bits not in BITS:
+        raise InputError(f"bits must be from {BITS[0]} to {BITS[-1]}, not {bits}")
+    source = resolve_model(path)
+    check_output(out_path, source)
+    model, fallback = storage.load(source)
+    weighted = {node: layer for node, layer in layers(model.graph) if layer.has_learned_weights}
+    if any(layer.byte_input for layer in weighted.values()):
+        raise InputError(f"{path} is quantized already: start from the float model")
+    if not weighted:
+        raise InputError(f"{path} has no layers that adderctl can quantize: write it with adderctl export")
+
+    calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray) else batches)
+    grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
+    fits = {node: _fit(node, layer, calibration, grids, bits) for node, layer in weighted.items()}
+    usable = {node: fit for node, fit in fits.items() if fit and not _is_ruined(fit)}
+
+    # Errors that pass one by one can still add up. Then the worst layers go back to float, twice as many each time.
+    by_error = sorted(usable, key=lambda node: usable[node].error)
+    dropped = 0
+    while len(by_error) > dropped:
+        chosen = by_error[: len(by_error) - dropped]
+        result = Encoder(model, grids, {node: usable[node] for node in chosen}).run()
+        agreement, error = _compare(result, calibration)
+        if error <= COLLAPSED:
+            break
+        dropped = min(2 * dropped + 1, max(len(by_error) - 1, dropped + 1))
+    else:
+        raise CheckError(f"quantizing {path} would ruin it, whichever layers stay in float, so nothing was written")
+
+    content = storage.serialize(result, fallback)
+    with atomic_output(out_path) as temporary:
+        temporary.write_bytes(content)
+    errors = _layer_errors(fits, set(chosen))
+    return QuantizeReport(
+        Path(out_path), len(content), source.stat().st_size, bits, calibration.count, agreement, error, errors
+    )
+
+
+def _fit(node: ir.Node, layer: Layer, calibration: Calibration, grids: dict[ir.Value, Affine], bits: int) -> Fit | None:
+    if layer.weights is None or layer.weights[0].size > MAX_DEPTH:
+        return None
+    x = operands(node)[0]
+    fitter = LayerFitter(layer, calibration.inputs_of(x), grids[x])
+    fit = fitter.fit(bits)
+    return fitter.fit(8) if fit.sums.narrowing.bits < 8 and _is_ruined(fit) else fit
+
+
+def _is_ruined(fit: Fit) -> bool:
+    return not fit.error <= (RUINED_AT_8_BITS if fit.sums.narrowing.bits == 8 else RUINED_BELOW_8_BITS)
+
+
+def _layer_errors(fits: dict[ir.Node, Fit | None], chosen: Collection[ir.Node]) -> list[LayerError]:
+    return [LayerError(node.name or "", fit.error if fit else 0.0, node in chosen) for node, fit in fits.items()]
+
+
+def _compare(model: ir.Model, calibration: Calibration) -> tuple[float | None, float]:
+    """Agreement on the first output's top class, if it has classes, and the largest relative error of any output."""
+    session = open_session(model)
+    actual = [run(session, inputs) for inputs, _ in calibration.checks]
+    expected = [outputs for _, outputs in calibration.checks]
+    errors = []
+    for index in range(len(actual[0])):
+        ours, theirs = (np.concatenate([outputs[index].ravel() for outputs in side]) for side in (actual, expected))
+        theirs = theirs.astype(np.float64)
+        spread = theirs.std() or np.abs(theirs).max() or 1
+        errors.append(float(np.sqrt(np.mean((ours - theirs) ** 2)) / spread))
+    if expected[0][0].ndim != 2 or expected[0][0].shape[1] < 2:
+        return None, float(np.max(errors))
+    same = [ours[0].argmax(1) == theirs[0].argmax(1) for ours, theirs in zip(actual, expected, strict=True)]
+    return 100 * float(np.concatenate(same).mean()), float(np.max(errors))

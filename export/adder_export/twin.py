@@ -1,0 +1,151 @@
+"""A model's twin: the same network with ordinary convolutions, in standard operators, at the same precision.
+
+It is for timing alone, so its weights are random. It is written as a user's export of that CNN would be: channels
+first, with batch norm folded into the convolutions.
+"""
+
+import contextlib
+import logging
+import math
+import tempfile
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+
+import numpy as np
+import onnx_ir as ir
+import onnxruntime
+from onnxruntime import quantization
+
+from adder_export import storage
+from adder_export.graph import (
+    DOMAIN,
+    QUANTIZE_PLANES,
+    TO_CHANNELS_FIRST,
+    TO_CHANNELS_LAST,
+    Builder,
+    layer_of,
+    layers,
+    operands,
+    replace_value,
+)
+from adder_export.layer import Array, Kind, Layer
+from adder_runtime.files import StrPath, atomic_output, check_output
+from adder_runtime.ready import resolve_model
+
+_CALIBRATION_SIZE = 64  # stands in for a free height or width
+
+
+def write_twin(model_path: StrPath, out_path: StrPath) -> None:
+    """For a quantized model the twin is static, per-channel int8, which is ONNX Runtime's fastest."""
+    check_output(out_path, resolve_model(model_path))
+    model, _ = storage.load(model_path)
+    quantized = any(layer.byte_input and layer.has_learned_weights for _, layer in layers(model.graph))
+    _standardize(model)
+    with tempfile.TemporaryDirectory() as folder, atomic_output(out_path) as target:
+        # ONNX Runtime's own rewrites cancel the changes of layout between layers.
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = 4
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_BASIC
+        options.optimized_model_filepath = str(Path(folder, "float.onnx") if quantized else target)
+        session = onnxruntime.InferenceSession(storage.serialize(model), options)
+        if quantized:
+            with _no_advice():
+                quantization.quantize_static(
+                    options.optimized_model_filepath,
+                    target,
+                    _Noise(session),
+                    per_channel=True,
+                    activation_type=quantization.QuantType.QUInt8,
+                    weight_type=quantization.QuantType.QInt8,
+                )
+
+
+@contextlib.contextmanager
+def _no_advice() -> Iterator[None]:
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        yield
+    finally:
+        logging.disable(before)
+
+
+class _Noise(quantization.CalibrationDataReader):  # type: ignore[misc]
+    def __init__(self, session: onnxruntime.InferenceSession) -> None:
+        rng, feed = np.random.default_rng(0), {}
+        for spec in session.get_inputs():
+            shape = [
+                size if isinstance(size, int) else _CALIBRATION_SIZE if axis else 2
+                for axis, size in enumerate(spec.shape)
+            ]
+            dtype = ir.DataType[spec.type.removeprefix("tensor(").rstrip(")").upper()].numpy()
+            feed[spec.name] = (2 * rng.random(shape)).astype(dtype)
+        self.feeds = iter([feed])
+
+    def get_next(self) -> dict[str, Array] | None:
+        return next(self.feeds, None)
+
+
+def _standardize(model: ir.Model) -> None:
+    graph, rng = model.graph, np.random.default_rng(0)
+    for node in list(graph):
+        build = Builder(graph, node)
+        if layer := layer_of(node):
+            inputs = [
+                build.op("Cast", x, to=1) if x.is_graph_input() and layer.byte_input else x for x in operands(node)
+            ]
+            outputs = _convolutional(build, layer, [build.transpose(x, TO_CHANNELS_FIRST) for x in inputs], rng)
+        elif node.op_type == QUANTIZE_PLANES:
+            outputs = operands(node)[:1]
+        else:
+            continue
+        for old, new in zip(node.outputs, outputs, strict=False):
+            replace_value(old, build.transpose(new, TO_CHANNELS_LAST))
+        graph.remove(node, safe=True)
+    for node in graph:
+        for value in node.outputs:
+            if not value.is_graph_output():
+                value.type = value.shape = None  # bytes have become floats
+    model.metadata_props.clear()
+    model.opset_imports.pop(DOMAIN, None)
+
+
+def _convolutional(build: Builder, layer: Layer, inputs: list[ir.Value], rng: np.random.Generator) -> list[ir.Value]:
+    """The layer's output, and its sum before any residual."""
+    x, *residuals = inputs
+    window, channels = asdict(layer.window), layer.out_channels
+    linear = layer.notes.get("linear") and not residuals and not layer.branch
+    if layer.weights is not None and layer.has_learned_weights:
+        shape = layer.weights.transpose(TO_CHANNELS_FIRST).shape
+        weights = rng.standard_normal(shape, np.float32) / math.sqrt(math.prod(shape[1:]))
+        bias = build.constant(rng.standard_normal(channels, np.float32) / 10)
+        if linear:
+            y = build.op("Gemm", build.op("Flatten", x), build.constant(weights.reshape(channels, -1)), bias, transB=1)
+        else:
+            y = build.op("Conv", x, build.constant(weights), bias, group=layer.group, **window)
+    else:
+        if layer.kind is Kind.MEAN:
+            y = build.op("GlobalAveragePool", x)
+        elif layer.kind is Kind.MAX:
+            y = build.op("MaxPool", x, **window)
+        elif layer.is_elementwise:
+            y = x
+        else:
+            del window["dilations"]
+            y = build.op("AveragePool", x, count_include_pad=1, **window)
+        if "batch norm" in layer.fused:
+            y = build.op(
+                "BatchNormalization", y, *(build.constant(np.full(channels, v, np.float32)) for v in (1, 0.1, 0, 1))
+            )
+    branch = y
+    terms = [y, *residuals]
+    if "scale" in layer.fused and len(residuals) > 1:  # both multistep shortcuts weigh two of their three terms
+        terms[1:] = [build.op("Mul", term, build.constant(0.5, np.float32)) for term in residuals]
+    for term in terms[1:]:
+        y = build.op("Add", y, term)
+    if "clip" in layer.fused:
+        y = build.op("Clip", y, *(build.constant(bound, np.float32) for bound in (0, 6)))
+    elif "relu" in layer.fused:
+        y = build.op("Relu", y)
+    return [build.op("Reshape", y, build.constant([-1, channels, 1, 1], np.int64)) if linear else y, branch]
