@@ -1,7 +1,8 @@
 """AdderNets in PyTorch: layers, networks and training."""
 
 from adder.batch_norm import refresh_batch_norm
+from adder.conversion import convert
 from adder.layers import AdderConv2d, AdderLinear, adder2d
 from adder.models import create_model
 
-__all__ = ["AdderConv2d", "AdderLinear", "adder2d", "create_model", "refresh_batch_norm"]
+__all__ = ["AdderConv2d", "AdderLinear", "adder2d", "convert", "create_model", "refresh_batch_norm"]

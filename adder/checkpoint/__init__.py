@@ -10,7 +10,8 @@ import torch
 from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
-from adder.checkpoint.weights import Weights, restore
+from adder.checkpoint.weights import Weights, registry_match, restore
+from adder.models import LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder_runtime.errors import InputError
@@ -36,6 +37,11 @@ class Checkpoint:
     provenance: dict[str, Any] = field(default_factory=dict)
     progress: dict[str, Any] | None = None
 
+    @property
+    def in_channels(self) -> int:
+        """The input channels of the model's first layer."""
+        return next(weight.shape[1] for weight in self.model.parameters() if weight.dim() > 1)
+
     def save(self, path: StrPath) -> None:
         content = {
             _VERSION_KEY: FORMAT_VERSION,
@@ -52,30 +58,38 @@ class Checkpoint:
             temporary.write_bytes(buffer.getbuffer())
 
 
-def load_model(path: StrPath, arch: str | None = None, shortcut: Shortcut | None = None) -> Checkpoint:
+def load_model(
+    path: StrPath, arch: str | None = None, shortcut: Shortcut | None = None, *, guess_arch: bool = False
+) -> Checkpoint:
     """Read a checkpoint of ours or of anyone's. The model is on the CPU, in eval mode.
 
     A foreign file needs `arch`: a name in the registry, or `module:factory`. No code named by a file is ever run,
-    so a checkpoint of ours that was trained from a factory needs `arch` too.
+    so a checkpoint of ours that was trained from a factory needs `arch` too. `guess_arch` takes the registry's network
+    with the same keys instead; that is for checks only, since other networks can have those keys too.
     """
     content = read_file(path)
     if isinstance(content, Mapping) and _VERSION_KEY in content:
         return _load_ours(content, path, arch, shortcut)
     weights = find_weights(content, path)
-    network, model = restore(_describe_foreign(weights, path, arch, shortcut), weights, str(path))
+    network, model = restore(_describe_foreign(weights, path, arch, shortcut, guess_arch), weights, str(path))
     return Checkpoint(model.eval(), network)
 
 
-def _describe_foreign(weights: Weights, path: StrPath, arch: str | None, shortcut: Shortcut | None) -> Network:
-    if arch is None:
-        raise InputError(
-            f"{path} holds weights but does not say which network they belong to: "
-            "name it with --arch, such as --arch resnet20 or --arch module:factory"
-        )
+def _describe_foreign(
+    weights: Weights, path: StrPath, arch: str | None, shortcut: Shortcut | None, guess: bool
+) -> Network:
     names = {key.rpartition(".")[2] for key in weights}
+    layer: LayerKind = "adder" if "adder" in names else "conv"
+    if arch is None:
+        arch = registry_match(weights, layer)
+        if not (arch and guess):
+            raise InputError(
+                f"{path} holds weights but does not say which network they belong to: "
+                + (f"its keys are those of --arch {arch}" if arch else "name your own with --arch module:factory")
+            )
     if "k" in names and shortcut is None and not is_factory(arch):
         raise InputError(f"{path} has learned shortcuts but does not say which: give --shortcut adams or lm")
-    return Network(arch, "adder" if "adder" in names else "conv", shortcut or "plain")
+    return Network(arch, layer, shortcut or "plain")
 
 
 def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:

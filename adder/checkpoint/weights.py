@@ -3,10 +3,12 @@
 import re
 from dataclasses import replace
 
+import torch
 from torch import Tensor, nn
 
 from adder.adaptive_rate import AdderLayer
 from adder.layers import AUTHORS_NAMES
+from adder.models import ARCHITECTURES, LayerKind, create_model
 from adder.network import Network
 from adder_runtime.data.limits import MAX_CLASSES
 from adder_runtime.errors import InputError
@@ -40,6 +42,18 @@ def restore(network: Network, weights: Weights, source: str) -> tuple[Network, n
         model = resized.build()
     _load(model, weights, f"{source} does not fit {network.arch}")
     return resized, model
+
+
+def registry_match(weights: Weights, layer: LayerKind) -> str | None:
+    """The name of the registry's network that has just these keys, shortcut coefficients aside."""
+    weights = {key: tensor for key, tensor in weights.items() if not key.endswith(".k")}
+    for name in ARCHITECTURES:
+        with torch.device("meta"):
+            model = create_model(name, layer=layer)
+        matched, unused = _match(model, weights)
+        if not unused and all(key in matched for key, _ in model.named_parameters()):
+            return name
+    return None
 
 
 def _load(model: nn.Module, weights: Weights, complaint: str) -> None:

@@ -8,7 +8,7 @@ from typing import Any
 
 from adder.checkpoint import Checkpoint, load_model
 from adder.training.assembly import build_model, build_teacher, split_holdout
-from adder.training.batches import TrainingBatches
+from adder.training.batches import TrainingBatches, cached
 from adder.training.plot import plot_metrics
 from adder.training.processes import Processes, join_processes
 from adder.training.run_folder import Epoch, RunFolder
@@ -43,15 +43,19 @@ def train(
     device: str | None = None,
     on_step: Callable[[Progress], None] | None = None,
     on_epoch: Callable[[Epoch], None] | None = None,
+    notify: Callable[[str], None] = lambda _: None,
 ) -> Result:
-    """Train into `folder`. With `resume`, go on after the last finished epoch there, or start if there is no run."""
+    """Train into `folder`. With `resume`, go on after the last finished epoch there, or start if there is no run.
+
+    `notify` hears of downloads, and of anything in the data that was passed over.
+    """
     if resume and overwrite:
         raise InputError("--resume and --overwrite contradict each other")
     run = RunFolder(folder)
     with join_processes(device) as processes:
         try:
             stored = processes.on_leader(lambda: _stored_settings(run, request, resume, overwrite))
-            settings, trainer, holdout, test = _prepare(request, stored, run, processes)
+            settings, trainer, holdout, test = _prepare(request, stored, run, processes, notify)
             processes.on_leader(lambda: _claim(run, settings, stored is not None, overwrite))
             history = _restore(run, settings, trainer)
             plotted = time.monotonic()
@@ -63,7 +67,7 @@ def train(
                     raise CheckError(f"{error}, so the run stopped; {kept}. Try a lower learning rate") from error
                 if plot := time.monotonic() - plotted > PLOT_INTERVAL_SECONDS:
                     plotted = time.monotonic()
-                processes.on_leader(lambda: _save(run, settings, trainer, history, plot))  # noqa: B023
+                processes.on_leader(lambda: _save(run, settings, trainer, history, plot))
                 if on_epoch:
                     on_epoch(history[-1])
             return processes.on_leader(lambda: _finish(run, settings, trainer, history, test))
@@ -83,7 +87,7 @@ def _stored_settings(run: RunFolder, request: Request, resume: bool, overwrite: 
 
 
 def _prepare(
-    request: Request, settings: Settings | None, run: RunFolder, processes: Processes
+    request: Request, settings: Settings | None, run: RunFolder, processes: Processes, notify: Callable[[str], None]
 ) -> tuple[Settings, Trainer, Dataset | None, Dataset | None]:
     """Read and check every input, writing nothing."""
     sources = settings or request
@@ -94,7 +98,9 @@ def _prepare(
         network = settings.network if settings else request
         init = load_model(sources.init, network.arch, network.shortcut)
     teacher = load_model(sources.teacher) if sources.teacher else None
-    dataset = open_dataset(sources.data, "train")
+    dataset = open_dataset(sources.data, "train", notify=notify)
+    for note in dataset.notes:
+        notify(note)
     if settings is None:
         settings = resolve(request, dataset, init, teacher)
     elif fingerprint(dataset) != settings.data_fingerprint:
@@ -103,16 +109,17 @@ def _prepare(
     teacher_model = build_teacher(settings, teacher) if teacher else None
     training, holdout = split_holdout(dataset, settings)
     batches = TrainingBatches(training, settings.preprocess, settings.recipe, settings.seed)
-    return settings, Trainer(model, batches, processes, teacher_model), holdout, _test_split(settings, dataset)
+    test = None if dataset.split is None else _test_split(settings, notify)
+    return settings, Trainer(model, batches, processes, teacher_model), holdout, test
 
 
-def _test_split(settings: Settings, training: Dataset) -> Dataset | None:
-    if training.split is None:
-        return None
+def _test_split(settings: Settings, notify: Callable[[str], None]) -> Dataset | None:
     try:
-        return open_dataset(settings.data, "test")
-    except InputError:
-        return None  # a training split alone is enough to train on
+        test = open_dataset(settings.data, "test", notify=notify)
+    except InputError as error:  # a training split alone is enough to train on
+        notify(f"there will be no test score: {error}")
+        return None
+    return cached(test, settings.preprocess)  # now, so that a damaged picture is named before hours of training
 
 
 def _claim(run: RunFolder, settings: Settings, resuming: bool, overwrite: bool) -> None:

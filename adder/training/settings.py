@@ -13,7 +13,7 @@ from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder.training.recipes import DEFAULT_RECIPE, Recipe, choose_recipe
-from adder_runtime.data import ArrayDataset, Dataset
+from adder_runtime.data import NAMES, ArrayDataset, Dataset
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
 from adder_runtime.preprocess import PRESETS, Preprocess
@@ -205,4 +205,5 @@ def _spread(dataset: Dataset, count: int) -> list[int]:
 
 def _location(path: StrPath) -> str:
     """Absolute, so that a run can be resumed from another folder. A dataset's name stays a name."""
-    return str(Path(path).resolve()) if Path(path).exists() and str(path) not in PRESETS else str(path)
+    place = Path(path).expanduser()
+    return str(place.resolve()) if place.exists() and str(path) not in NAMES else str(path)

@@ -94,6 +94,7 @@ def train(
                 overwrite=overwrite,
                 device=device,
                 on_step=on_step,
+                notify=output.note,
                 on_epoch=lambda epoch: output.note(_describe(epoch)),
             )
     except KeyboardInterrupt:
