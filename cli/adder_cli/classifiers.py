@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import onnxruntime
 from numpy.typing import NDArray
 
 from adder_runtime.classify import Classifier
@@ -24,7 +25,12 @@ def open_classifier(
     model: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
 ) -> "Session | TorchClassifier":
     path = resolve_model(model)
-    return open_checkpoint(path, threads, arch, shortcut) if is_checkpoint(path) else Session(path, threads)
+    if is_checkpoint(path):
+        return open_checkpoint(path, threads, arch, shortcut)
+    options = onnxruntime.SessionOptions()
+    # Between runs, idle workers would spin on the cores that the reference and the decoder need.
+    options.add_session_config_entry("session.force_spinning_stop", "1")
+    return Session(path, threads, options=options)
 
 
 def open_checkpoint(

@@ -44,12 +44,15 @@ def validation_facts(result: Validation, num_classes: int, has_reference: bool) 
     return facts
 
 
-def layer_totals(layers: Sequence["LayerSummary"]) -> dict[str, int]:
-    return {key: sum(getattr(layer, key) for layer in layers) for key in ("additions", "multiplications")}
+def layer_totals(layers: Sequence["LayerSummary"]) -> dict[str, int | None]:
+    """Of our operators. A layer with weights and no count has a free size, which makes the totals unknown."""
+    unknown = any(layer.weight_shape and layer.additions is None for layer in layers)
+    keys = ("additions", "multiplications")
+    return {key: None if unknown else sum(getattr(layer, key) or 0 for layer in layers) for key in keys}
 
 
 def total_facts(layers: Sequence["LayerSummary"], file_bytes: int) -> Facts:
-    counts = {key: f"{format_count(total)} a picture" for key, total in layer_totals(layers).items()}
+    counts = {key: total and f"{format_count(total)} a picture" for key, total in layer_totals(layers).items()}
     return {"size": format_bytes(file_bytes), **counts}
 
 
@@ -57,7 +60,7 @@ def layer_row(layer: "LayerSummary") -> tuple[object, ...]:
     return (
         layer.name,
         layer.operator,
-        _shape(layer.output_shape),
+        _shape(layer.output_shape[1:]),
         layer.bits if layer.weight_shape else None,
         format_count(layer.additions) if layer.additions else None,
         format_count(layer.multiplications) if layer.multiplications else None,

@@ -31,7 +31,7 @@ class TorchClassifier:
                 output = self.module(torch.from_numpy(batch))
         except (RuntimeError, ValueError) as error:
             shape = "x".join(map(str, batch.shape[1:]))
-            raise InputError(f"the network does not take pictures of {shape}: {error}") from error
+            raise InputError(f"the network, which takes {self.channels} channels, fails on {shape}: {error}") from error
         while not isinstance(output, torch.Tensor):
             output = next(iter(output.values())) if isinstance(output, dict) else output[0]
         return output.numpy()

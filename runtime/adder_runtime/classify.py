@@ -1,6 +1,7 @@
 """A model as a classifier of pictures."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -13,7 +14,7 @@ from adder_runtime.data.folders import pictures_in
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath
 from adder_runtime.metadata import ModelInfo
-from adder_runtime.preprocess import Floats, Preprocess
+from adder_runtime.preprocess import Floats, Pixels, Preprocess
 
 BATCH_PIXELS = 32 * 32 * 32
 
@@ -44,11 +45,26 @@ def batch_size_for(preprocess: Preprocess) -> int:
     return max(1, BATCH_PIXELS // (preprocess.size[0] * preprocess.size[1]))
 
 
+def read_ahead(read: Callable[[slice], Pixels], count: int, step: int) -> Iterator[tuple[slice, Pixels]]:
+    """Each batch's place and pictures. The next batch is decoded while the model, free of the GIL, runs on this one."""
+    with ThreadPoolExecutor(1) as reader:
+        pending = reader.submit(read, slice(0, step)) if count else None
+        for start in range(0, count, step):
+            assert pending is not None
+            pixels = pending.result()
+            pending = reader.submit(read, slice(start + step, start + 2 * step)) if start + step < count else None
+            yield slice(start, start + step), pixels
+
+
+def blank_input(info: ModelInfo) -> NDArray[Any]:
+    """A batch of one grey picture."""
+    preprocess = info.require_preprocess()
+    return info.to_input(np.full((1, *preprocess.size, preprocess.channels), 128, np.uint8))
+
+
 def count_classes(model: Classifier) -> int:
     """Try the model on one picture, so that whatever is wrong with it shows before any data is read."""
-    preprocess = model.info.require_preprocess()
-    grey = np.full((1, *preprocess.size, preprocess.channels), 128, np.uint8)
-    count: int = to_scores(model.run(model.info.to_input(grey)), 1).shape[1]
+    count: int = to_scores(model.run(blank_input(model.info)), 1).shape[1]
     if model.info.class_names and len(model.info.class_names) != count:
         raise InputError(f"the model has {count} outputs but {len(model.info.class_names)} class names")
     return count
@@ -90,10 +106,11 @@ def classify(
     """The `top` likeliest classes of each picture file."""
     count_classes(model)
     preprocess = model.info.require_preprocess()
-    step = batch_size_for(preprocess)
-    for start in range(0, len(paths), step):
-        batch = paths[start : start + step]
-        scores = to_scores(model.run(model.info.to_input(read_fitted(batch, preprocess))), len(batch))
+    for span, pixels in read_ahead(
+        lambda span: read_fitted(paths[span], preprocess), len(paths), batch_size_for(preprocess)
+    ):
+        batch = paths[span]
+        scores = to_scores(model.run(model.info.to_input(pixels)), len(batch))
         for path, row, chances in zip(batch, scores, probabilities(scores), strict=True):
             order = np.argsort(-row, kind="stable")[:top].tolist()
             guesses = tuple(Guess(model.info.label(index), index, float(chances[index])) for index in order)

@@ -1,4 +1,4 @@
-"""Scoring classifiers on a dataset, in one pass that holds one batch of pictures at a time."""
+"""Scoring classifiers on a dataset, in one pass that holds two batches of pictures at a time."""
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from adder_runtime.classify import Classifier, batch_size_for, probabilities, to_scores
+from adder_runtime.classify import Classifier, batch_size_for, probabilities, read_ahead, to_scores
 from adder_runtime.data.dataset import Dataset, Indices, Labels
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
@@ -101,9 +101,8 @@ def evaluate(
     step = batch_size_for(preprocess)
 
     def inputs() -> Iterator[NDArray[Any]]:
-        for start in range(0, len(indices), step):
-            chosen = indices[start : start + step]
-            pixels = dataset.images(chosen, preprocess)
+        for span, pixels in read_ahead(lambda span: dataset.images(indices[span], preprocess), len(indices), step):
+            chosen = indices[span]
             for other, other_score in zip(beside, other_scores, strict=True):
                 own = other.info.require_preprocess()
                 fitted = pixels if own.fits_like(preprocess) else dataset.images(chosen, own)

@@ -1,6 +1,7 @@
 """Writing files so that nothing is lost."""
 
 import os
+import stat
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -13,14 +14,18 @@ StrPath = str | os.PathLike[str]
 
 def require_file(path: StrPath, what: str) -> Path:
     """`path` as a Path, if a regular file with some content is there."""
-    path = Path(path)
-    if path.is_dir():
+    path = path if isinstance(path, Path) else Path(path)
+    try:
+        status = path.stat()
+    except FileNotFoundError as error:
+        raise InputError(f"{path} does not exist") from error
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if stat.S_ISDIR(status.st_mode):
         raise InputError(f"{path} is a folder, not {what}")
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if not path.is_file():
+    if not stat.S_ISREG(status.st_mode):
         raise InputError(f"{path} is not a regular file")
-    if path.stat().st_size == 0:
+    if status.st_size == 0:
         raise InputError(f"{path} is empty, not {what}")
     return path
 

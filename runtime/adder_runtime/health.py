@@ -41,7 +41,8 @@ def describe_platform() -> str:
 
 
 def run_checks() -> list[Check]:
-    return [_check("library", library_path), _check("kernel", _describe_kernels), _check("self-test", _self_test)]
+    checks = [_check("library", library_path), _check("kernel", _describe_kernels)]
+    return [*checks, _check("self-test", _self_test)] if ready_models() else checks
 
 
 def _check(name: str, attempt: Callable[[], str]) -> Check:
@@ -63,8 +64,6 @@ def _self_test() -> str:
     from adder_runtime.session import Session
 
     models = ready_models()
-    if not models:
-        raise InputError("the ready models are missing: reinstall adderctl")
     name = min(models, key=lambda name: models[name].stat().st_size)
     session = Session(models[name])
     preprocess = session.info.require_preprocess()

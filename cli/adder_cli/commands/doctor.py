@@ -37,7 +37,7 @@ def doctor(as_json: Json = False) -> None:
             "train extra": f"not installed (no {', '.join(missing)})" if missing else f"torch {extra['torch']}",
             "tools found": ", ".join(name for name, path in found.items() if path) or None,
             "tools not found": ", ".join(name for name, path in found.items() if not path) or None,
-            "ready models": ", ".join(ready_models()) or None,
+            "ready models": ", ".join(ready_models()) or "none, so the kernels were not tested",
             "data cache": cache_folder(),
             **{check.name: f"{'ok' if check.passed else 'FAILED'}: {check.detail}" for check in checks},
         }

@@ -38,7 +38,7 @@ def quantize(
     output.facts(
         {
             "wrote": report.path,
-            "size": f"{format_bytes(report.bytes)} at {report.bits} bits, {report.bytes / report.float_bytes:.0%} of float",
+            "size": f"{format_bytes(report.bytes)} at {bits} bits, from {format_bytes(report.float_bytes)}",
             "calibrated on": f"{report.samples} pictures",
             "agreement": None if report.agreement is None else f"{report.agreement:.2f}% with float, on those",
             "output error": f"{report.relative_error:.2%}",

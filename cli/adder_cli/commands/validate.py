@@ -1,6 +1,6 @@
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -8,10 +8,6 @@ from adder_cli.options import Arch, Data, Json, ModelOrCheckpoint, Report, Short
 from adder_cli.output import Output
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import check_output
-
-if TYPE_CHECKING:
-    from adder_runtime.evaluation import Score, Streaming
-    from adder_runtime.validation import Validation
 
 
 def validate(
@@ -45,7 +41,7 @@ def validate(
     from adder_cli.commands.bench import device_facts
     from adder_cli.facts import validation_facts
     from adder_runtime import validation
-    from adder_runtime.classify import count_classes
+    from adder_runtime.classify import blank_input, count_classes
     from adder_runtime.data import open_dataset
     from adder_runtime.data.classes import match_classes
     from adder_runtime.devices import open_target
@@ -69,10 +65,11 @@ def validate(
     for note in dataset.notes:
         output.note(note)
 
-    def score_on(loaded: "Streaming") -> "tuple[Validation, Score]":
+    with open_target(target, output.progress) as device:
+        loaded = device.load(path, threads) if remote else None
         with output.progress("Validating", len(indices)) as advance:
-            return validation.validate(
-                loaded,
+            result, score = validation.validate(
+                loaded or local,
                 dataset,
                 indices,
                 reference=baseline,
@@ -80,15 +77,14 @@ def validate(
                 thresholds=validation.Thresholds(max_drop, min_top1, min_agreement),
                 advance=advance,
             )
-
-    if isinstance(local, Session):
-        with open_target(target, output.progress) as device:
+        if isinstance(local, Session) and not loaded:  # timed in a session of its own, as an app would run it
             loaded = device.load(path, threads)
-            (result, score), measured = score_on(loaded), loaded.measurements()
-    else:
-        (result, score), measured = score_on(local), None
+            next(loaded.run_batches([blank_input(local.info)]))
+        measured = loaded.measurements() if loaded else None
 
     shown = validation_facts(result, num_classes, reference is not None) | (device_facts(measured) if measured else {})
+    if measured and not remote:
+        shown["peak memory"] = f"{shown['peak memory']} for this whole command; bench measures the model alone"
     if report:
         from adder_cli.report import layers_if_readable, write_report
         from adder_cli.report.mistakes import find_mistakes

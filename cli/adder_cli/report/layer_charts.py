@@ -20,7 +20,7 @@ class Histogram:
     low: float
     high: float
     outline: str  # SVG points
-    laplace: str
+    laplace: str  # empty for integer codes
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,7 @@ class Bar:
 
 def histograms(layers: Sequence["LayerSummary"]) -> list[Histogram]:
     weighted = ((layer, layer.weights[np.isfinite(layer.weights)]) for layer in layers if layer.weights is not None)
-    return [
-        _histogram(layer, weights.astype(np.float64))
-        for layer, weights in weighted
-        if len(weights) > 1 and np.ptp(weights)
-    ]
+    return [_histogram(layer, weights) for layer, weights in weighted if len(weights) and weights.min() < weights.max()]
 
 
 def bars(values: Mapping[str, float | None], template: str) -> list[Bar]:
@@ -52,25 +48,22 @@ def bars(values: Mapping[str, float | None], template: str) -> list[Bar]:
 
 
 def _histogram(layer: "LayerSummary", weights: NDArray[Any]) -> Histogram:
-    edges = _edges(weights)
+    is_codes, weights = weights.dtype.kind in "iu", weights.astype(np.float64)
+    low, high = weights.min(), weights.max()
+    if is_codes:  # the same number of codes in every bin, or the chart shows a comb that is not there
+        width = (high - low) // BINS + 1
+        edges = np.arange(low - 0.5, high + width, width)
+    else:
+        edges = np.linspace(low, high, BINS + 1)
     density = np.histogram(weights, edges)[0] / (len(weights) * np.diff(edges))
     centre = np.median(weights)
     spread = np.abs(weights - centre).mean()
-    along = np.linspace(edges[0], edges[-1], 2 * BINS + 1)
-    fitted = np.exp(-np.abs(along - centre) / spread) / (2 * spread)
+    along = np.empty(0) if is_codes else np.sort([centre, *np.linspace(low, high, 2 * BINS)])
+    laplace = np.exp(-np.abs(along - centre) / spread) / (2 * spread)
 
     def points(xs: NDArray[Any], ys: NDArray[Any]) -> str:
-        xs, ys = 100 * (xs - edges[0]) / np.ptp(edges), 100 - 98 * ys / max(density.max(), fitted.max())
+        xs, ys = 100 * (xs - edges[0]) / np.ptp(edges), 100 - 98 * ys / laplace.max(initial=density.max())
         return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
 
     outline = points(edges.repeat(2), np.pad(density.repeat(2), 1))
-    return Histogram(layer.name, layer.operator, edges[0], edges[-1], outline, points(along, fitted))
-
-
-def _edges(weights: NDArray[Any]) -> NDArray[Any]:
-    """Quantized weights lie on a grid, and bins that ignored it would show a comb that is not there."""
-    levels = np.unique(weights)
-    if len(levels) <= 256 and (steps := round(np.ptp(levels) / np.diff(levels).min())) < 256:
-        step, per_bin = np.ptp(levels) / steps, steps // BINS + 1
-        return np.asarray(levels[0] + step * (np.arange(0, steps + per_bin + 1, per_bin) - 0.5))
-    return np.asarray(np.linspace(levels[0], levels[-1], BINS + 1))
+    return Histogram(layer.name, layer.operator, low, high, outline, points(along, laplace))
