@@ -116,7 +116,7 @@ def _build(platform: str, compiler: _Compiler, progress: Progress) -> Path:
     sources = source_folder()
     options = [*compiler.cmake_options, "-DCMAKE_BUILD_TYPE=Release", "-DADDERCTL_RUNNER=ON"]
     # Stripping also keeps the paths of this machine out of the binaries.
-    options += [f"-DCMAKE_{kind}_LINKER_FLAGS=-s" for kind in ("EXE", "SHARED")]
+    options += [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-s" for kind in ("EXE", "SHARED")]
     files = [*sources.glob("*"), *(f for part in ("include", "runner", "src") for f in (sources / part).rglob("*"))]
     contents = [sha256(file) for file in [compiler.version_file, *sorted(files)] if file.is_file()]
     folder = _cache(f"{platform}-{hashlib.sha256(repr([options, contents]).encode()).hexdigest()[:16]}")

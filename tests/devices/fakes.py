@@ -1,0 +1,64 @@
+"""Small models in standard operators, and folders that play a device."""
+
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnx.parser
+from toys import write_colour_model
+
+
+def save_model(path, graph, info=None):
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
+    if info:
+        onnx.helper.set_model_props(model, info.to_props())
+    onnx.save(model, path)
+    return path
+
+
+def save_classifier(path, gain=1.0):
+    return write_colour_model(path, weights=gain * np.eye(3))
+
+
+def pictures(count, seed=0):
+    return np.random.default_rng(seed).standard_normal((count, 3, 8, 8), np.float32)
+
+
+def write_script(path, body):
+    path.write_text(f"#!/bin/sh\n{body}\n")
+    path.chmod(0o755)
+
+
+class Device:
+    """`client_bin` leads this machine's PATH, and `bin` the device's."""
+
+    def __init__(self, root):
+        self.root = root
+        self.client_bin, self.bin, self.home = root / "client", root / "bin", root / "home"
+        for folder in (self.client_bin, self.bin, self.home):
+            folder.mkdir()
+
+    def command(self, name, body):
+        write_script(self.bin / name, body)
+
+    def fill_disk(self):
+        self.command("cat", "exec /bin/cat > /dev/full")
+
+    def files(self):
+        """Each file that adderctl left there, with its inode, which changes when it is sent again."""
+        return {path: path.stat().st_ino for path in self.home.rglob("adderctl-*") if path.is_file()}
+
+    def file(self, role):
+        (path,) = self.home.rglob(f"adderctl-{role}-*")
+        return path
+
+
+def runner_pid(device):
+    """The one runner that works in this device's folder."""
+    folder = device.file("runner").parent.resolve()
+    for process in Path("/proc").glob("[0-9]*"):
+        with suppress(OSError):
+            if (process / "exe").readlink().parent == folder:
+                return int(process.name)
+    raise AssertionError("no runner is running")

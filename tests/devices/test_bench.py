@@ -1,0 +1,99 @@
+import sys
+
+import numpy as np
+import pytest
+from devices.fakes import pictures, save_model
+from toys import PREPROCESS
+
+from adder_runtime import InputError, ModelInfo, Session
+from adder_runtime.devices import local, open_target
+from adder_runtime.devices.samples import sample_inputs
+
+QUICK = ("--seconds", 0.01)
+
+
+def test_every_setting_is_reported(adderctl, model):
+    result = adderctl("bench", model, "--batch", "1, 4", "--threads", "2", "--no-twin", *QUICK, "--json").json
+    assert [(setting["batch"], setting["threads"]) for setting in result["settings"]] == [(1, 2), (4, 2)]
+    assert result["target"]["kernel"] == Session(model).kernel
+    for setting in result["settings"]:
+        figures, latency = setting["model"], setting["model"]["latency"]
+        assert 0 < latency["median_ms"] <= latency["p90_ms"] <= latency["p99_ms"]
+        assert figures["samples_per_second"] == pytest.approx(1000 * setting["batch"] / latency["mean_ms"])
+        assert figures["load_ms"] > 0
+        assert setting["twin"] is setting["speedup"] is None
+    assert sum(layer["percent"] for layer in result["layers"]) == pytest.approx(100)
+
+
+def test_without_the_train_extra_there_is_a_note_and_no_twin(adderctl, model, monkeypatch):
+    monkeypatch.setitem(sys.modules, "adder_export.twin", None)
+    outcome = adderctl("bench", model, *QUICK)
+    assert outcome.status == 0
+    assert "train extra" in outcome.err
+    assert "median ms" in outcome.out
+    assert "twin" not in outcome.out
+
+
+def test_memory_is_the_models_and_not_this_processs(tmp_path):
+    graph = """g (float[N, 1] x) => (float y) <int64[2] wide = {1, 12500000}> {
+        large = Expand(x, wide)
+        y = ReduceMax<keepdims = 0>(large)
+    }"""
+    ballast = np.ones(400_000_000, np.uint8)
+    with open_target("local") as target:
+        measured = target.footprint(save_model(tmp_path / "m.onnx", graph), 1, [np.ones((1, 1), np.float32)])
+    assert 50e6 < measured.model_memory_bytes < measured.peak_memory_bytes < ballast.nbytes
+
+
+def test_the_local_target_reads_the_conditions(model, tmp_path, monkeypatch):
+    files = {"governor": "ondemand\n", "millidegrees": "48200\n", "pi_throttled": "4\n"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(local, "CONDITION_FILES", {name: tmp_path / name for name in [*files, "rated_khz"]})
+    with open_target("local") as target:
+        loaded = target.load(model, threads=1)
+        list(loaded.run_batches([pictures(4)]))
+        measured = loaded.measurements()
+    assert (measured.governor, measured.temperature_c, measured.throttled) == ("ondemand", 48.2, True)
+    assert measured.latency_ms > 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (("--batch", "0"), "--batch takes"),
+        (("--batch", "1;2"), "--batch takes"),
+        (("--batch", "99999"), "--batch takes"),
+        (("--threads", ""), "--threads takes"),
+        (("--seconds", "nan"), "--seconds must"),
+        (("--size", "big"), "--size is"),
+        (("--target", "pi"), "unknown target"),
+    ],
+)
+def test_bad_arguments(adderctl, model, arguments, message):
+    outcome = adderctl("bench", model, "--no-twin", *arguments)
+    assert outcome.status == 2
+    assert message in outcome.err
+
+
+def test_samples_follow_the_model(model, tmp_path):
+    free = Session(model)
+    assert sample_inputs(free, 2)[0].shape == (2, 3, 8, 8)
+    assert sample_inputs(free, 1, (5, 7))[0].shape == (1, 3, 5, 7)
+    assert np.abs(sample_inputs(free, 9)[0]).max() == pytest.approx(2)
+    with pytest.raises(InputError, match="over the limit"):
+        sample_inputs(free, 4096, (8192, 8192))
+
+    fixed = Session(
+        save_model(tmp_path / "fixed.onnx", "g (float[4, 3, 8, 8] x) => (float y) { y = ReduceMax<keepdims = 0>(x) }")
+    )
+    with pytest.raises(InputError, match="only batches of 4, not 1"):
+        sample_inputs(fixed, 1)
+    with pytest.raises(InputError, match="only pictures of 8x8"):
+        sample_inputs(fixed, 4, (8, 9))
+
+    graph = "g (uint8[N, H, W, 3] x, double[N, 2] k) => (uint8[N, H, W, 3] y) { y = Identity(x) }"
+    camera = Session(save_model(tmp_path / "camera.onnx", graph, ModelInfo(PREPROCESS, input_format="uint8-nhwc")))
+    assert [(x.shape, x.dtype) for x in sample_inputs(camera, 2)] == [((2, 8, 8, 3), "u1"), ((2, 2), "f8")]
+    with pytest.raises(InputError, match="--size"):
+        sample_inputs(Session(save_model(tmp_path / "bare.onnx", graph)), 1)
