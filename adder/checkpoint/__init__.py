@@ -4,6 +4,7 @@ import io
 import json
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
 from adder.checkpoint.weights import Weights, registry_match, restore
-from adder.models import LayerKind
+from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder_runtime.errors import InputError
@@ -45,7 +46,7 @@ class Checkpoint:
     def save(self, path: StrPath) -> None:
         content = {
             _VERSION_KEY: FORMAT_VERSION,
-            "network": asdict(self.network),
+            "network": asdict(self.network) | {"arch": Path(self.network.arch).name},  # a factory's folder is private
             "state_dict": {key: value.cpu().contiguous() for key, value in self.model.state_dict().items()},
             "preprocess": self.preprocess.to_dict() if self.preprocess else None,
             "class_names": self.class_names,
@@ -118,6 +119,10 @@ def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shor
             content["class_names"],
             provenance=dict(json.loads(content["provenance"])),
         )
+        if info.class_names and not is_factory(network.arch):
+            classes = network.num_classes or ARCHITECTURES[network.arch].num_classes
+            if len(info.class_names) != classes:
+                raise ValueError(f"it has {len(info.class_names)} class names for {classes} classes")
         return Checkpoint(
             model.eval(), network, info.preprocess, info.class_names, info.provenance or {}, content["progress"]
         )

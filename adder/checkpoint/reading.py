@@ -75,6 +75,9 @@ def _unpickle(path: Path, is_zip: bool) -> object:
     if is_zip:
         with zipfile.ZipFile(path) as archive:
             _check_size(path, sum(member.file_size for member in archive.infolist()))
+            # torch.load ignores the checksums. torch.save can be told to leave them zero.
+            if any(member.CRC for member in archive.infolist()) and archive.testzip():
+                raise zipfile.BadZipFile("a checksum does not match")
         names = tuple(torch.serialization.get_unsafe_globals_in_checkpoint(path))
     stand_ins: list[Any] = [(_plain_dict if name == "collections.defaultdict" else StandIn, name) for name in names]
     # Opened here, because torch.load would choose a reader by the file's name.
@@ -89,20 +92,14 @@ def _plain_dict(*_: object) -> dict[object, object]:
 
 def find_weights(content: object, path: StrPath) -> dict[str, Tensor]:
     """The state dict in a file's content: all of it, a part under a usual key, or that of a pickled module."""
-    if isinstance(content, Mapping):
-        nested = [content[key] for key in _NESTING_KEYS if key in content]
-        candidates = [weights for part in (*nested, content) if (weights := _as_weights(part, path))][:1]
-        others = {
-            key: weights for key, part in content.items() if not candidates and (weights := _as_weights(part, path))
-        }
-        if len(others) > 1:
-            raise InputError(f"{path} holds several sets of weights ({', '.join(map(str, others))}): save one alone")
-        candidates += others.values()
-    else:
-        candidates = [_as_weights(content, path)]
-    if not any(candidates):
+    parts = content.items() if isinstance(content, Mapping) else ()
+    found = {key: weights for key, part in parts if (weights := _as_weights(part, path))}
+    usual = [key for key in _NESTING_KEYS if key in found]
+    if len(found) > 1 and not usual:
+        raise InputError(f"{path} holds several sets of weights ({', '.join(map(str, found))}): save one alone")
+    weights = found[next(iter(usual or found))] if found else _as_weights(content, path)
+    if not weights:
         raise InputError(f"{path} holds no model weights")
-    weights = candidates[0]
     # A view can claim far more elements than the file stores.
     _check_size(path, sum(tensor.numel() * tensor.element_size() for tensor in weights.values()))
     for key, tensor in weights.items():

@@ -28,7 +28,7 @@ class Architecture:
 ARCHITECTURES = {
     "lenet5": Architecture(LeNet5, in_channels=1, residual=False),
     "vgg-small": Architecture(VGGSmall, residual=False),
-    **{f"resnet{6 * n + 2}": Architecture(partial(ResNet, BasicBlock, [n] * 3)) for n in (1, 3, 5, 7, 9, 18)},
+    **{f"resnet{6 * n + 2}": Architecture(partial(ResNet, BasicBlock, [n] * 3)) for n in (1, 2, 3, 5, 7, 9, 18)},
     "resnet18": Architecture(partial(ResNet, BasicBlock, [2, 2, 2, 2]), size=224, num_classes=1000),
     "resnet50": Architecture(partial(ResNet, Bottleneck, [3, 4, 6, 3]), size=224, num_classes=1000),
 }

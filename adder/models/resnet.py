@@ -16,6 +16,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import relu
 
+from adder_runtime.errors import InputError
+
 Shortcut = Literal["plain", "adams", "lm"]
 ConvFactory = Callable[..., nn.Module]
 
@@ -116,6 +118,8 @@ class ResNet(nn.Module):
         k_range: tuple[float, float] = PAPER_K_RANGE,
     ) -> None:
         super().__init__()
+        if shortcut != "plain" and max(depths) == 1:
+            raise InputError(f"this network has one block in each stage, and {shortcut} shortcuts need two")
         imagenet = len(depths) == 4
         stem = channels = 64 if imagenet else 16
         kernel, stride = (7, 2) if imagenet else (3, 1)

@@ -5,12 +5,13 @@ import torch
 from torch import nn
 
 from adder.adaptive_rate import DEFAULT_ETA, AdderLayer
-from adder.checkpoint import Checkpoint
+from adder.checkpoint import Checkpoint, load_model
 from adder.network import is_factory
 from adder.training.batches import cached
 from adder.training.settings import Settings
 from adder_runtime.data import Dataset
 from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath
 
 
 def build_model(settings: Settings, init: Checkpoint | None) -> nn.Module:
@@ -26,6 +27,13 @@ def build_model(settings: Settings, init: Checkpoint | None) -> nn.Module:
         if isinstance(module, AdderLayer) and module.eta == DEFAULT_ETA:
             module.eta = settings.recipe.eta
     return _checked(Checkpoint(model, settings.network), settings, settings.network.arch)
+
+
+def load_teacher(path: StrPath) -> Checkpoint:
+    try:
+        return load_model(path)
+    except InputError as error:
+        raise InputError(f"the teacher must be one of the registry's networks, from adderctl train: {error}") from error
 
 
 def build_teacher(settings: Settings, teacher: Checkpoint) -> nn.Module:

@@ -88,7 +88,7 @@ RECIPES = {
 _MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
 
 
-def choose_recipe(name: str, dataset: Dataset, side: int) -> Recipe:
+def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = False) -> Recipe:
     """A paper's recipe as it is, or the default one fitted to the data and to pictures of this side."""
     if name not in RECIPES:
         raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
@@ -98,6 +98,7 @@ def choose_recipe(name: str, dataset: Dataset, side: int) -> Recipe:
     large = side >= 128
     return replace(
         recipe,
+        learning_rate=recipe.learning_rate / (10 if fine_tuning else 1),
         batch_size=max(16, min(len(dataset) // 32, 32 if large else recipe.batch_size)),  # small sets need steps
         shift=0 if large else side // (8 if dataset.kind in _MIRRORABLE else 16),
         random_resize=large,

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adder.checkpoint import Checkpoint, load_model
-from adder.training.assembly import build_model, build_teacher, split_holdout
+from adder.training.assembly import build_model, build_teacher, load_teacher, split_holdout
 from adder.training.batches import TrainingBatches, cached
 from adder.training.plot import plot_metrics
 from adder.training.processes import Processes, join_processes
@@ -97,12 +97,14 @@ def _prepare(
     if sources.init and not (settings and processes.on_leader(run.last.exists)):
         network = settings.network if settings else request
         init = load_model(sources.init, network.arch, network.shortcut)
-    teacher = load_model(sources.teacher) if sources.teacher else None
+    teacher = load_teacher(sources.teacher) if sources.teacher else None
     dataset = open_dataset(sources.data, "train", notify=notify)
     for note in dataset.notes:
         notify(note)
     if settings is None:
         settings = resolve(request, dataset, init, teacher)
+        if init and not (init.preprocess or request.preprocess):
+            notify(f"{request.init} does not say how its pictures were prepared; using {settings.preprocess}")
     elif fingerprint(dataset) != settings.data_fingerprint:
         raise InputError(f"cannot resume: {settings.data} does not hold the pictures that the run began with")
     model = build_model(settings, init)

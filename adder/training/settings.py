@@ -83,7 +83,7 @@ def resolve(request: Request, dataset: Dataset, init: Checkpoint | None, teacher
     preprocess = _inherited_preprocess(request, dataset, init, teacher)
     size = _size(request, network.arch, dataset, preprocess)
     recipe_name = request.recipe or DEFAULT_RECIPE
-    recipe = choose_recipe(recipe_name, dataset, min(size)).override(request.overrides)
+    recipe = choose_recipe(recipe_name, dataset, min(size), init is not None).override(request.overrides)
     if recipe.holdout > len(dataset) - 2:
         raise InputError(f"cannot hold out {recipe.holdout} of {len(dataset)} pictures")
     if preprocess is None:

@@ -23,7 +23,7 @@ def train(
     run: Annotated[Path, _option("RUN", "The folder for settings, checkpoints and metrics.", "--output", "-o")],
     arch: Annotated[
         str | None,
-        _option("NAME", "lenet5, vgg-small, resnet8, 20, 32, 44, 56, 110, 18 or 50; or module:factory.", "--arch"),
+        _option("NAME", "lenet5, vgg-small, resnet8, 14, 20, 32, 44, 56, 110, 18 or 50; or module:factory.", "--arch"),
     ] = None,
     data: Annotated[
         str | None, _option("DATA", "A dataset's name, a folder of class folders, or an .npz file.", "--data")

@@ -1,0 +1,289 @@
+import argparse
+import collections
+import os
+import sys
+import textwrap
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+import adder
+from adder.checkpoint import FORMAT_VERSION, Checkpoint, load_model, reading
+from adder.network import Network
+from adder_runtime.errors import InputError
+from adder_runtime.preprocess import PRESETS
+
+SAMPLES = Path(__file__).parent / "samples"
+X = torch.linspace(-9, 9, 2 * 8 * 8).sin().view(2, 1, 8, 8)
+
+
+@pytest.fixture(scope="module")
+def model():
+    torch.manual_seed(0)
+    model = adder.create_model("resnet8", num_classes=7, in_channels=1)
+    adder.refresh_batch_norm(model, [torch.randn(8, 1, 8, 8)])
+    return model.eval()
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "model.pth"
+
+
+def prefixed(prefix, model):
+    return {prefix + key: value for key, value in model.state_dict().items()}
+
+
+EXTRAS = {"args": argparse.Namespace(lr=0.1), "best": np.float64(91.8), "curve": np.arange(3), "epoch": np.int64(3)}
+HABITS = {
+    "bare": lambda model: model.state_dict(),
+    "parallel": lambda model: prefixed("module.", model),
+    "compiled and parallel": lambda model: prefixed("_orig_mod.module.", model),
+    "lightning": lambda model: {"state_dict": prefixed("model.", model)},
+    "beside a namespace and numpy": lambda model: {"state_dict": model.state_dict(), **EXTRAS},
+    "beside an average": lambda model: {"ema": {"w": torch.ones(2, 2)}, "model": model.state_dict()},
+    "beside a matrix": lambda model: {"confusion": torch.ones(2, 2), "generator": model.state_dict()},
+    "parameters": lambda model: model.state_dict(keep_vars=True),
+    "old batch norm": lambda model: {k: v for k, v in model.state_dict().items() if "num_batches" not in k},
+    "float64": lambda model: {key: value.double() for key, value in model.state_dict().items()},
+}
+ZIP_HABITS = {
+    "whole": lambda model: model,
+    "whole and parallel": nn.DataParallel,
+    "whole and nested": lambda model: {"model": model, "optimizer": torch.optim.SGD(model.parameters())},
+    "beside other objects": lambda model: {"net": model.state_dict(), "log": collections.defaultdict(list, a=[Path()])},
+}
+
+
+@pytest.mark.parametrize(
+    ("habit", "zipped"), [*((habit, False) for habit in HABITS), *((habit, True) for habit in HABITS | ZIP_HABITS)]
+)
+def test_checkpoints_load_as_people_save_them(model, path, habit, zipped):
+    torch.save((HABITS | ZIP_HABITS)[habit](model), path, _use_new_zipfile_serialization=zipped)
+    loaded = load_model(path, "resnet8")
+    assert (loaded.network, loaded.in_channels, loaded.preprocess) == (
+        Network("resnet8", "adder", "plain", 7, 1),
+        1,
+        None,
+    )
+    assert torch.equal(loaded.model(X), model(X))
+
+
+def test_safetensors_load_under_any_name(model, path):
+    safetensors.torch.save_file(model.state_dict(), path)
+    assert torch.equal(load_model(path, "resnet8").model(X), model(X))
+
+
+def test_a_checkpoint_saved_on_a_gpu_loads(model, path, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(torch.serialization, "location_tag", lambda _: "cuda:3")
+        torch.save(model.state_dict(), path)
+    assert b"cuda:3" in path.read_bytes()
+    assert torch.equal(load_model(path, "resnet8").model(X), model(X))
+
+
+def test_a_legacy_whole_module_is_refused_with_a_line_that_works(model, path, monkeypatch):
+    torch.save(model, path, _use_new_zipfile_serialization=False)
+    with pytest.raises(InputError, match="whole pickled module") as refusal:
+        load_model(path, "resnet8")
+    monkeypatch.chdir(path.parent)
+    exec(str(refusal.value).splitlines()[-1], {"torch": torch})
+    assert torch.equal(load_model("weights.pt", "resnet8").model(X), model(X))
+
+
+class Call:
+    def __init__(self, *call):
+        self.call = call
+
+    def __reduce__(self):
+        return self.call
+
+
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("function", ["mkdir", "exec"])
+def test_no_code_in_a_file_is_run(model, path, function, zipped):
+    mark = path.with_name("mark")
+    call = Call(os.mkdir, (str(mark),)) if function == "mkdir" else Call(exec, (f"open({str(mark)!r}, 'w')",))
+    torch.save({"model": model.state_dict(), "extra": call}, path, _use_new_zipfile_serialization=zipped)
+    if zipped and function == "exec":
+        load_model(path, "resnet8")
+    else:
+        with pytest.raises(InputError, match="without running its code"):
+            load_model(path, "resnet8")
+    assert not mark.exists()
+
+
+OWN_CODE = """
+    import adder
+    from torch import nn
+
+    class Net(nn.Module):
+        def __init__(self, num_classes=10):
+            super().__init__()
+            self.body = nn.Sequential(adder.adder2d(1, 4, kernel_size=3, stride=2, bias=True), nn.BatchNorm2d(4))
+            self.fc = nn.Linear(36, num_classes)
+
+        def forward(self, x):
+            x = self.body(x)
+            return self.fc(x.view(x.size(0), -1))
+
+    def net(**kwargs):
+        return Net(**kwargs)
+
+    def modern():
+        model = Net(3)
+        model.body[0] = adder.AdderConv2d(1, 4, 3, 2)
+        return model
+
+    def multiplying():
+        model = Net(3)
+        model.body[0] = nn.Conv2d(1, 4, 3, 2)
+        return model
+
+    def nothing():
+        pass
+"""
+
+
+@pytest.fixture
+def own_model(tmp_path, monkeypatch):
+    (tmp_path / "own_code.py").write_text(textwrap.dedent(OWN_CODE))
+    monkeypatch.chdir(tmp_path)
+    yield Network("own_code:net", num_classes=3).build().eval()
+    sys.modules.pop("own_code", None)
+
+
+@pytest.mark.parametrize("arch", ["own_code:net", "own_code:Net", "own_code:modern", "./own_code.py:net"])
+def test_a_users_own_network_is_named_by_its_factory(own_model, path, arch):
+    torch.save(own_model, path)
+    del sys.modules["own_code"]
+    assert torch.equal(load_model(path, arch).model(X), own_model(X))
+
+
+@pytest.mark.parametrize(
+    ("arch", "cause"),
+    [
+        (None, "--arch module:factory"),
+        ("own_cod:net", "No module named 'own_cod'"),
+        ("own_code:nett", "no attribute 'nett'"),
+        ("own_code:nothing", "returned a NoneType"),
+        ("own_code:multiplying", "lacks body.0.weight and 1 more; it also has body.0.adder"),
+        ("resnet8", "does not fit resnet8"),
+    ],
+)
+def test_the_wrong_network_is_explained(own_model, path, arch, cause):
+    torch.save(own_model.state_dict(), path)
+    with pytest.raises(InputError, match=cause):
+        load_model(path, arch)
+
+
+def test_our_checkpoint_does_not_import_the_factory_that_it_names(own_model, path):
+    Checkpoint(own_model, Network("own_code:net", num_classes=3)).save(path)
+    del sys.modules["own_code"]
+    with pytest.raises(InputError, match="--arch own_code:net"):
+        load_model(path)
+    assert "own_code" not in sys.modules
+    assert torch.equal(load_model(path, "own_code:net").model(X), own_model(X))
+
+
+def test_the_network_is_suggested_but_guessed_only_on_request(model, path):
+    torch.save(model.state_dict(), path)
+    with pytest.raises(InputError, match="those of --arch resnet8"):
+        load_model(path)
+    assert load_model(path, guess_arch=True).network.arch == "resnet8"
+
+
+def test_bare_shortcut_weights_need_their_kind(path):
+    torch.save(adder.create_model("resnet20", layer="conv", shortcut="lm").state_dict(), path)
+    with pytest.raises(InputError, match="--shortcut adams or lm"):
+        load_model(path, "resnet20")
+    assert load_model(path, "resnet20", "lm").network == Network("resnet20", "conv", "lm")
+
+
+def test_our_checkpoint_comes_back_whole(model, path):
+    saved = Checkpoint(
+        model, Network("resnet8", "adder", "plain", 7, 1), PRESETS["digits"].preprocess, tuple("abcdéfg"), {"seed": 1}
+    )
+    saved.save(path)
+    loaded = load_model(path)
+    assert vars(loaded) | {"model": model} == vars(saved)
+    assert torch.equal(loaded.model(X), model(X))
+    with pytest.raises(InputError, match="holds a resnet8"):
+        load_model(path, "resnet20")
+
+
+def test_the_format_1_sample_still_loads():
+    loaded = load_model(SAMPLES / "format-1.pt")
+    assert (loaded.preprocess, loaded.class_names) == (PRESETS["digits"].preprocess, tuple("0123456789"))
+    with np.load(SAMPLES / "format-1.expected.npz") as expected, torch.no_grad():
+        logits = loaded.model(torch.from_numpy(loaded.preprocess.normalize(expected["images"])))
+        np.testing.assert_allclose(logits, expected["logits"], atol=2e-3)
+        assert logits.argmax(1).tolist() == expected["labels"].tolist()
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        ({"adderctl_format_version": FORMAT_VERSION + 1, "network": None}, "newer.*upgrade adderctl"),
+        ({"adderctl_format_version": "one"}, "damaged"),
+        ({"network": {"arch": 3}}, "damaged"),
+        ({"preprocess": {"mean": [0]}}, "damaged"),
+        ({"class_names": [1, 2]}, "class names"),
+        ({"class_names": ["a", "b"]}, "2 class names for 10"),
+        ({"provenance": "{"}, "damaged"),
+    ],
+)
+def test_a_newer_or_damaged_checkpoint_of_ours_is_explained(path, changes, cause):
+    torch.save(torch.load(SAMPLES / "format-1.pt") | changes, path)
+    with pytest.raises(InputError, match=cause):
+        load_model(path)
+
+
+@pytest.mark.parametrize("kind", ["zip", "legacy", "safetensors"])
+@pytest.mark.parametrize("kept", [1, 20, 3000, -1])
+def test_a_cut_off_file_is_explained(model, path, kind, kept):
+    if kind == "safetensors":
+        safetensors.torch.save_file(model.state_dict(), path)
+    else:
+        torch.save(model.state_dict(), path, _use_new_zipfile_serialization=kind == "zip")
+    path.write_bytes(path.read_bytes()[:kept])
+    with pytest.raises(InputError, match="cut off"):
+        load_model(path, "resnet8")
+
+
+def test_a_flipped_byte_among_the_weights_is_noticed(model, path):
+    torch.save(model.state_dict(), path)
+    content = bytearray(path.read_bytes())
+    content[content.index(model.layer1[0].conv1.adder.detach().numpy().tobytes())] ^= 1
+    path.write_bytes(content)
+    with pytest.raises(InputError, match="damaged"):
+        load_model(path, "resnet8")
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ([1, 2], "no model weights"),
+        ({"a": {"w": torch.ones(2, 2)}, "b": {"w": torch.ones(2, 2)}}, r"several sets of weights \(a, b\)"),
+        ({"w": torch.full((2, 2), torch.nan)}, "w in .* holds NaN"),
+        ({"w": torch.ones(1, 1).expand(2**20, 2**20)}, "limit for a checkpoint is 4 GiB"),
+        ({"fc.weight": torch.ones(1, 1).expand(10**6, 1)}, "limit is 100,000"),
+    ],
+)
+def test_useless_content_is_explained(path, content, cause):
+    torch.save(content, path)
+    with pytest.raises(InputError, match=cause):
+        load_model(path, "resnet8")
+
+
+def test_an_archive_that_unpacks_past_the_limit_is_refused(path, monkeypatch):
+    monkeypatch.setattr(reading, "MAX_BYTES", 10_000)
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("model/data.pkl", bytes(100_000))
+    with pytest.raises(InputError, match="limit"):
+        load_model(path, "resnet8")

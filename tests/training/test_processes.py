@@ -1,0 +1,55 @@
+"""Two gloo processes under torchrun. They run this file, once for both tests, since starting them is the cost."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from torch import distributed
+from torch.nn.parallel import DistributedDataParallel
+from training.updates import assert_is_the_plain_update, loss_of, network, update_of
+
+from adder.checkpoint import load_model
+from adder_cli.main import main
+from adder_runtime.data import open_dataset
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("torchrun")
+    digits = open_dataset("digits", "train")
+    np.savez(folder / "digits.npz", images=digits.pixels, labels=digits.labels)
+    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
+    torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
+    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
+    done = subprocess.run(
+        [*torchrun, __file__], cwd=folder, env=environment, capture_output=True, text=True, timeout=200
+    )
+    assert done.returncode == 0, done.stderr
+    return folder, done.stdout
+
+
+def test_two_processes_make_the_update_of_one(finished):
+    for rank in range(2):
+        assert_is_the_plain_update(torch.load(finished[0] / f"update{rank}.pt"))
+
+
+def test_the_train_command_runs_under_torchrun(finished):
+    folder, printed = finished
+    assert json.loads(printed)["holdout_top1"] > 85
+    assert load_model(folder / "run" / "best.pt").network.arch == "resnet8"
+
+
+if __name__ == "__main__":
+    rank = int(os.environ["RANK"])
+    distributed.init_process_group("gloo", store=distributed.FileStore("rendezvous", 2), rank=rank, world_size=2)
+    model, x, target = network()
+    parallel = DistributedDataParallel(model)
+    loss_of(parallel, x[rank::2], target[rank::2]).backward()
+    torch.save(update_of(model, torch.optim.SGD(model.parameters(), lr=1).step), f"update{rank}.pt")
+    distributed.destroy_process_group()
+    main(["train", "--arch", "resnet8", "--data", "digits.npz", "--epochs", "4", "-o", "run", "--json"])

@@ -1,0 +1,265 @@
+import json
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+
+from adder.checkpoint import Checkpoint, load_model
+from adder.training import Request, run, train
+from adder.training.run_folder import RunFolder
+from adder.training.trainer import Trainer
+from adder_runtime.data import open_dataset
+from adder_runtime.errors import CheckError
+
+SAMPLE = Path(__file__).parent / "samples" / "format-1.pt"
+
+
+@pytest.fixture(autouse=True)
+def no_plot(request, monkeypatch):
+    """A plot costs more than these runs do."""
+    if "plot" not in request.node.name:
+        monkeypatch.setattr(run, "plot_metrics", lambda *_: None)
+
+
+@pytest.fixture(scope="module")
+def few(tmp_path_factory):
+    path = tmp_path_factory.mktemp("data") / "few.npz"
+    digits = open_dataset("digits", "train")
+    np.savez(path, images=digits.pixels[:64], labels=digits.labels[:64])
+    return path
+
+
+@pytest.fixture
+def photos(tmp_path):
+    random = np.random.default_rng(0)
+    for split, count in (("train", 8), ("val", 2)):
+        for channel, name in enumerate(("red", "grün")):
+            (tmp_path / "photos" / split / name).mkdir(parents=True)
+            for index in range(count):
+                pixels = random.integers(100, size=(20 + index, 30, 3), dtype=np.uint8)
+                pixels[..., channel] += 150
+                Image.fromarray(pixels).save(tmp_path / "photos" / split / name / f"{index}.png")
+    return tmp_path / "photos"
+
+
+def quick(data, **overrides):
+    return Request(arch="resnet8", data=data, overrides={"epochs": 3, **overrides})
+
+
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
+
+
+def assert_same_run(first, second):
+    for name in ("best.pt", "last.pt"):
+        states = (load_model(folder / name).model.state_dict() for folder in (first, second))
+        torch.testing.assert_close(*states, rtol=0, atol=0)
+    metrics = [json.loads((folder / "metrics.json").read_text())["epochs"] for folder in (first, second)]
+    assert [epoch | {"seconds": 0} for epoch in metrics[0]] == [epoch | {"seconds": 0} for epoch in metrics[1]]
+
+
+def test_training_learns_and_leaves_settings_checkpoints_and_a_plot(adderctl, tmp_path):
+    done = adderctl(
+        "train", "--arch", "resnet8", "--data", "digits", "--epochs", 4, "--seed", 5, "-o", tmp_path, "--json"
+    )
+    assert done.json["test_top1"] > 90
+    assert sorted(contents(tmp_path)) == ["best.pt", "last.pt", "metrics.json", "metrics.png", "settings.json"]
+    assert json.loads((tmp_path / "settings.json").read_text()) == done.json["settings"]
+    assert json.loads((tmp_path / "metrics.json").read_text())["epochs"] == done.json["epochs"]
+    assert Image.open(tmp_path / "metrics.png").format == "PNG"
+    best, test = load_model(tmp_path / "best.pt"), open_dataset("digits", "test")
+    predictions = best.model(torch.from_numpy(best.preprocess.normalize(test.pixels))).argmax(1).numpy()
+    assert 100 * (predictions == test.labels).mean() == pytest.approx(done.json["test_top1"])
+    assert (best.provenance["seed"], best.class_names) == (5, tuple("0123456789"))
+
+
+def test_the_best_epoch_is_chosen_on_pictures_that_were_not_trained_on(few, tmp_path, monkeypatch):
+    scores, overlaps = iter([50, 70, 60]), []
+
+    def top1(trainer, held_out):
+        trained_on = {picture.tobytes() for picture in trainer.batches.dataset.pixels}
+        overlaps.append((len(trained_on), len(held_out), sum(p.tobytes() in trained_on for p in held_out.pixels)))
+        return next(scores)
+
+    monkeypatch.setattr(Trainer, "top1", top1)
+    result = train(quick(few, holdout=16), tmp_path)
+    assert overlaps == [(48, 16, 0)] * 3
+    assert (result.best_epoch, result.holdout_top1, result.test_top1) == (2, 70, None)
+    assert [load_model(path).provenance["epoch"] for path in (result.best, result.last)] == [2, 3]
+
+
+def test_checkpoints_carry_fresh_statistics(few, tmp_path):
+    last = load_model(train(quick(few, batch_size=64), tmp_path).last)
+    norm, seen = last.model.layer3[0].bn2, []
+    stored = norm.running_mean.clone()
+    norm.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].mean((0, 2, 3))))
+    last.model.train()(torch.from_numpy(last.preprocess.normalize(open_dataset(few, "train").pixels)))
+    torch.testing.assert_close(stored, seen[0], rtol=1e-4, atol=0)
+
+
+@pytest.mark.parametrize("stop_at", [2, 7])
+def test_resuming_after_ctrl_c_is_as_if_never_stopped(adderctl, few, tmp_path, stop_at):
+    def interrupt(progress):
+        if progress.step == stop_at:
+            raise KeyboardInterrupt
+
+    request = quick(few, shift=1, flip=True)
+    train(request, tmp_path / "whole")
+    with pytest.raises(KeyboardInterrupt):
+        train(request, tmp_path / "stopped", on_step=interrupt)
+    assert adderctl("train", "--resume", "-o", tmp_path / "stopped").status == 0
+    assert_same_run(tmp_path / "whole", tmp_path / "stopped")
+
+
+def test_resuming_after_kill_9_is_as_if_never_stopped(adderctl, few, tmp_path):
+    command = ["train", "--arch", "resnet20", "--shortcut", "adams", "--data", str(few), "--epochs", "5"]
+    command += ["--threads", str(torch.get_num_threads()), "-o"]
+    with subprocess.Popen(
+        [sys.executable, "-m", "adder_cli", *command, tmp_path / "killed"], stderr=subprocess.PIPE
+    ) as process:
+        assert any(line.startswith(b"epoch 1") for line in process.stderr)
+        process.kill()
+    assert adderctl(*command, tmp_path / "killed", "--resume").status == 0
+    assert adderctl(*command, tmp_path / "whole").status == 0
+    assert_same_run(tmp_path / "whole", tmp_path / "killed")
+
+
+def test_resuming_refuses_other_settings_or_data(adderctl, few, tmp_path):
+    train(quick(few, epochs=1), tmp_path / "run")
+    before = contents(tmp_path / "run")
+    for option, value, cause in (("--epochs", 9, "epochs 9: the run has 1"), ("--data", "digits", "pictures")):
+        done = adderctl("train", "--resume", option, value, "-o", tmp_path / "run")
+        assert (done.status, cause in done.err, contents(tmp_path / "run")) == (2, True, before)
+    assert adderctl("train", "--resume", "--data", shutil.copy(few, tmp_path), "-o", tmp_path / "run").status == 0
+
+
+def test_an_old_run_is_replaced_only_when_asked_and_only_by_one_that_can_start(adderctl, few, tmp_path):
+    train(quick(few, epochs=1), tmp_path)
+    (tmp_path / "notes.txt").write_text("mine")
+    before = contents(tmp_path)
+    command = ["train", "--arch", "resnet8", "--data", few, "--epochs", 2, "-o", tmp_path]
+    for extra, cause in (
+        ([], "already holds a run"),
+        (["--overwrite", "--lr", -1], "learning_rate"),
+        (["--overwrite", "--init", tmp_path / "best.pt"], "also an input"),
+    ):
+        done = adderctl(*command, *extra)
+        assert (done.status, cause in done.err, contents(tmp_path)) == (2, True, before)
+    other = RunFolder(tmp_path)
+    other.lock()
+    assert "another process" in adderctl(*command, "--overwrite").err
+    other.unlock()
+    assert len(adderctl(*command, "--overwrite", "--json").json["epochs"]) == 2
+    assert (tmp_path / "notes.txt").read_text() == "mine"
+
+
+@pytest.mark.parametrize(("poisoned_step", "cause"), [(5, "loss became nan"), (8, "weights became NaN")])
+def test_nan_stops_the_run_and_keeps_the_last_good_checkpoint(few, tmp_path, monkeypatch, poisoned_step, cause):
+    step, count = Trainer.step, iter(range(1, 100))
+
+    def poisoning(trainer, *arguments):
+        result = step(trainer, *arguments)
+        if next(count) == poisoned_step:
+            trainer.model.fc.weight.data.fill_(torch.nan)
+        return result
+
+    monkeypatch.setattr(Trainer, "step", poisoning)
+    with pytest.raises(CheckError, match=f"{cause}.*keeps epoch 1"):
+        train(quick(few), tmp_path)
+    assert load_model(tmp_path / "last.pt").provenance["epoch"] == 1
+
+
+@pytest.mark.parametrize("extra", [[], ["--set", "random_resize=true", "--set", "precision=bfloat16"]])
+def test_a_folder_of_photos(adderctl, photos, tmp_path, extra):
+    command = ["train", "--arch", "resnet8", "--data", photos, "--size", 8, "--epochs", 6, *extra]
+    done = adderctl(*command, "-o", tmp_path / "run", "--json")
+    assert (done.json["test_top1"], done.json["settings"]["class_names"]) == (100, ["grün", "red"])
+    assert done.json["settings"]["preprocess"]["mean"] == pytest.approx([0.49, 0.49, 0.19], abs=0.01)
+    assert str(tmp_path).encode() not in (tmp_path / "run" / "last.pt").read_bytes()
+
+
+@pytest.mark.parametrize("split", ["train", "val"])
+def test_a_damaged_picture_is_named_before_training(adderctl, photos, tmp_path, split):
+    (photos / split / "red" / "1.png").write_bytes(b"not a picture")
+    done = adderctl("train", "--arch", "resnet8", "--data", photos, "-o", tmp_path / "run")
+    assert (done.status, f"{split}/red/1.png" in done.err, (tmp_path / "run").exists()) == (2, True, False)
+
+
+def test_fine_tuning_starts_from_the_checkpoint_with_a_new_head_if_need_be(photos, tmp_path):
+    start = load_model(SAMPLE)
+    result = train(Request(data=photos, init=SAMPLE, overrides={"epochs": 1, "learning_rate": 1e-9}), tmp_path / "run")
+    tuned = load_model(result.best)
+    assert (tuned.preprocess, tuned.network.num_classes) == (start.preprocess, 2)
+    torch.testing.assert_close(tuned.model.layer2[0].conv1.weight, start.model.layer2[0].conv1.weight)
+
+
+def test_fine_tuning_the_authors_file(adderctl, official_checkpoint, cifar10_train, tmp_path):
+    np.savez(tmp_path / "some.npz", images=cifar10_train.pixels[:32], labels=cifar10_train.labels[:32])
+    command = ["train", "--init", official_checkpoint, "--arch", "resnet20", "--data", tmp_path / "some.npz"]
+    command += ["--epochs", 1, "--batch-size", 32, "-o", tmp_path / "run"]
+    assert "--preprocess" in adderctl(*command).err
+    assert adderctl(*command, "--preprocess", "cifar10", "--json").json["epochs"][0]["train_top1"] > 80
+
+
+def test_a_student_learns_from_its_teacher_without_labels(adderctl, tmp_path):
+    digits = open_dataset("digits", "train")
+    np.savez(tmp_path / "wrong.npz", images=digits.pixels[:600], labels=(digits.labels[:600] + 1) % 10)
+    command = ["train", "--arch", "resnet8", "--data", tmp_path / "wrong.npz", "--epochs", 3, "--teacher", SAMPLE]
+    assert adderctl(*command, "--set", "teacher_weight=1", "-o", tmp_path / "run").status == 0
+    student, test = load_model(tmp_path / "run" / "best.pt"), open_dataset("digits", "test")
+    predictions = student.model(torch.from_numpy(student.preprocess.normalize(test.pixels))).argmax(1).numpy()
+    assert (predictions == test.labels).mean() > 0.8
+
+
+def test_a_teacher_of_other_classes_is_refused(adderctl, tmp_path):
+    sample = load_model(SAMPLE)
+    Checkpoint(sample.model, sample.network, sample.preprocess, tuple("abcdefghij")).save(tmp_path / "letters.pt")
+    done = adderctl(
+        "train", "--arch", "resnet8", "--data", "digits", "--teacher", tmp_path / "letters.pt", "-o", tmp_path
+    )
+    assert (done.status, "other classes" in done.err) == (2, True)
+
+
+def test_a_users_own_network_trains_and_resumes(adderctl, few, tmp_path):
+    (tmp_path / "tiny_net.py").write_text(
+        "import adder\nfrom torch import nn\n"
+        "def build(num_classes):\n"
+        "    layers = nn.Conv2d(1, 4, 3), nn.Conv2d(4, 4, 3), nn.Flatten(), nn.Dropout(), nn.Linear(64, num_classes)\n"
+        "    return adder.convert(nn.Sequential(*layers), report=None)\n"
+    )
+    arch = f"{tmp_path / 'tiny_net.py'}:build"
+    assert adderctl("train", "--arch", arch, "--data", few, "--epochs", 1, "-o", tmp_path / "run").status == 0
+    assert str(tmp_path).encode() not in (tmp_path / "run" / "best.pt").read_bytes()
+    assert f"--arch {arch}" in adderctl("train", "--resume", "-o", tmp_path / "run").err
+    assert adderctl("train", "--resume", "--arch", arch, "-o", tmp_path / "run").status == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        ("--data digits", "--arch"),
+        ("--arch resnet8", "--data"),
+        ("--resume", "no run to resume"),
+        ("--arch resnet9 --data digits", "unknown architecture"),
+        ("--arch resnet8 --data nowhere", "does not exist"),
+        ("--arch resnet8 --data digits --recipe fast", "unknown recipe"),
+        ("--arch resnet8 --data digits --set holdout=5000", "cannot hold out"),
+        ("--arch resnet8 --data digits --set flip", "flip takes"),
+        ("--arch resnet8 --data digits --device abacus", "cannot use the device"),
+        ("--arch resnet8 --data digits --seed -1", "seed"),
+        ("--arch resnet8 --data digits --size 100000", "size"),
+        ("--arch resnet8 --data digits --teacher absent.pt", "absent.pt does not exist"),
+        ("--arch resnet8 --data digits --shortcut adams", "one block"),
+        ("--arch lenet5 --data digits --size 8", "only 32x32"),
+        ("--arch torch.nn:Flatten --data digits", "scores a picture"),
+    ],
+)
+def test_a_mistake_is_explained_and_writes_nothing(adderctl, tmp_path, arguments, cause):
+    done = adderctl("train", *arguments.split(), "-o", tmp_path / "run")
+    assert (done.status, (tmp_path / "run").exists()) == (2, False)
+    assert cause in done.err
