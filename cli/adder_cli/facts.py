@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 
 Facts = dict[str, object]
 
-LAYER_COLUMNS = ("layer", "operator", "output", ">bits", ">adds", ">mults", ">bytes", "fused", "fast")
+LAYER_COLUMNS = ("layer", "operator", "output", ">bits", ">adds", ">mults", ">bytes", "fast", "fused")
 
 
 def info_facts(info: ModelInfo) -> Facts:
@@ -65,8 +65,8 @@ def layer_row(layer: "LayerSummary") -> tuple[object, ...]:
         format_count(layer.additions) if layer.additions else None,
         format_count(layer.multiplications) if layer.multiplications else None,
         format_bytes(layer.bytes) if layer.bytes else None,
+        "yes" if layer.fast_path else "no",
         ", ".join(layer.fused),
-        "yes" if layer.fast_path else None,
     )
 
 

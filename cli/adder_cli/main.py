@@ -1,5 +1,6 @@
 """The adderctl program: its commands, and what becomes of their errors."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from importlib import import_module
@@ -46,12 +47,15 @@ def create_app() -> typer.Typer:
     )
     app.callback()(_program)
     for name in COMMANDS:
-        app.command()(load_command(name))
+        command = load_command(name)
+        app.command(short_help=(command.__doc__ or "").partition("\n")[0])(command)
     return app
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Exit with 0 when done, 1 when a check failed, and 2 for bad input or usage."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a name that the terminal cannot show is no error
     try:
         create_app()(arguments, prog_name="adderctl")
     except Exception as error:

@@ -54,19 +54,23 @@ class Output:
         """A column whose name starts with ">" is aligned right. None is shown as an empty cell."""
         if self.as_json:
             return
-        from rich import box
-        from rich.table import Table
+        from rich.cells import cell_len
 
-        table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-        for column in columns:
-            table.add_column(
-                _text(column.removeprefix(">")), justify="right" if column.startswith(">") else "left", overflow="fold"
-            )
-        for row in rows:
-            table.add_row(*(_text("" if cell is None else cell) for cell in row))
+        # Laid out here, because rich's tables break names in mid-word on a narrow terminal.
+        cells = [[column.removeprefix(">") for column in columns]]
+        cells += ([printable("" if cell is None else str(cell)) for cell in row] for row in rows)
+        widths = [max(map(cell_len, column)) for column in zip(*cells, strict=True)]
+
+        def aligned(row: list[str]) -> str:
+            gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True))
+            parts = zip(columns, row, gaps, strict=True)
+            return "  ".join(gap + cell if name.startswith(">") else cell + gap for name, cell, gap in parts).rstrip()
+
         if title:
-            self.line(title, "bold")
-        self._stdout.print(table)
+            self.line(title)
+        self.line(aligned(cells[0]), "bold")
+        for row in cells[1:]:
+            print(aligned(row))
 
     def note(self, text: str) -> None:
         """A remark beside the result, in either mode."""
@@ -106,8 +110,7 @@ def print_error(message: str) -> None:
 def _console(stderr: bool) -> "Console":
     from rich.console import Console
 
-    stream = sys.stderr if stderr else sys.stdout
-    return Console(stderr=stderr, highlight=False, width=None if stream.isatty() else 1000)  # a pipe has no margin
+    return Console(stderr=stderr, highlight=False)
 
 
 def _text(value: object, style: str = "") -> "Text":

@@ -8,6 +8,7 @@ import adder_export
 from adder import training
 from adder_cli.classifiers import open_checkpoint
 from adder_cli.output import Output
+from adder_cli.torch_classifier import TorchClassifier
 from adder_runtime.calibration import calibration_batches
 from adder_runtime.data import open_dataset
 from adder_runtime.session import Session
@@ -55,7 +56,7 @@ def take_tour(folder: Path, output: Output) -> Tour:
     output.note("4/4  Validating and timing all three")
     test = open_dataset(DATA, "test")
     float_session, int8_session = Session(exported, threads=1), Session(quantized, threads=1)
-    models = (network, float_session, int8_session)
+    models: tuple[Session | TorchClassifier, ...] = (network, float_session, int8_session)
     picture = network.info.to_input(test.images([0], network.info.require_preprocess()))
     latencies = interleave([timer(partial(model.run, picture)) for model in models], TIMING_SECONDS)
     figures, failures = {}, []

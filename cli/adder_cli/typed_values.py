@@ -53,7 +53,7 @@ def read_class_names(text: str) -> tuple[str, ...]:
     else:
         raise InputError(f"--class-names {text} is not a file, a folder or a list with commas")
     if not names or not all(names):
-        raise InputError(f"--class-names {text} has an empty name")
+        raise InputError(f"--class-names {text} is empty, or has an empty name")
     return tuple(names)
 
 

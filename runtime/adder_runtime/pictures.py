@@ -1,6 +1,7 @@
 """Picture files as people have them, decoded to what a viewer shows: upright, opaque, 8-bit grey or RGB."""
 
 import struct
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -33,7 +34,8 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
             if width * height > MAX_PIXELS or picture.width * picture.height > MAX_DECODED_PIXELS:
                 raise Image.DecompressionBombError
             picture.load()
-            ImageOps.exif_transpose(picture, in_place=True)
+            with suppress(*_DECODER_ERRORS):  # a viewer still shows a picture whose EXIF is damaged
+                ImageOps.exif_transpose(picture, in_place=True)
             return _as_shown(picture)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(
@@ -61,7 +63,7 @@ def _as_shown(picture: Image.Image) -> Image.Image:
 def to_eight_bits(values: NDArray[Any], white: int) -> Pixels:
     if values.dtype == np.uint8 and white == 255:
         return values
-    return np.rint(values * np.float32(255 / white)).astype(np.uint8)
+    return np.asarray(np.rint(values * np.float32(255 / white)), np.uint8)
 
 
 def on_white(pixels: Pixels) -> Pixels:

@@ -1,5 +1,6 @@
 """A model in ONNX Runtime, always with our kernels."""
 
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -14,7 +15,7 @@ from adder_runtime.metadata import ModelInfo
 from adder_runtime.ready import is_checkpoint, resolve_model
 
 # ONNX Runtime's exceptions share no base class.
-_ORT_ERRORS = (
+_ORT_ERRORS: tuple[type[Exception], ...] = (
     RuntimeError,
     ValueError,
     *(kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)),
@@ -34,6 +35,8 @@ class Session:
         self.path = resolve_model(path)
         if is_checkpoint(self.path):
             raise InputError(f"{path} is a checkpoint, not an ONNX model: run adderctl export on it first")
+        if os.fsencode(self.path) != str(self.path).encode(errors="replace"):
+            raise InputError(f"ONNX Runtime opens only paths that are valid UTF-8: rename {path}")
         self.kernel = active_kernel()
         options = options or onnxruntime.SessionOptions()
         options.log_severity_level = _FATAL_ONLY
@@ -42,7 +45,7 @@ class Session:
         options.register_custom_ops_library(library_path())
         try:
             self.inference_session = onnxruntime.InferenceSession(
-                str(self.path), options, providers=["CPUExecutionProvider"]
+                str(self.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
             )
             props = self.inference_session.get_modelmeta().custom_metadata_map
         except ort_state.InvalidProtobuf as error:

@@ -22,6 +22,7 @@ MISTAKES = {
     "run model.onnx cut.onnx": "cut.onnx is damaged, or is not a JPEG",
     f"run model.onnx {'x' * 300}.png": "too long",
     "validate model.onnx --data cifar11": "not one of the names mnist",
+    "validate model.onnx --data ~nobody9/x": "does not exist",
     "validate model.onnx --data ''": "does not exist",
     "validate model.onnx --data MNIST": "the model lacks",
     "validate model.onnx --data photos/red": "no classes",

@@ -89,5 +89,6 @@ def test_the_official_checkpoint(adderctl, official_checkpoint, cifar10_train, c
     test.picture(0).resize((300, 300)).save("cat.jpg")
     assert adderctl("run", "int8.onnx", "cat.jpg", "--json").json["predictions"][0]["label"] == "cat"
     assert re.search(
-        r"layer1.0.conv2 +AdderConv +16x32x32 +32 +4.75 M .* residual, relu +yes", adderctl("inspect", "model.onnx").out
+        r"layer1.0.conv2 +AdderConv +16x32x32 +32 +4.75 M .* yes +batch norm, residual, relu",
+        adderctl("inspect", "model.onnx").out,
     )

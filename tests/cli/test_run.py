@@ -1,4 +1,7 @@
 import math
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -31,6 +34,17 @@ def test_names_stay_text_in_the_terminal(adderctl, colours):
     shown = adderctl("run", "model.onnx", "\x1b]0;title\x07\udce9.png").out
     assert r"[bold]:smile:[/oops]\x1b[2J" in shown and r"\x1b]0;title\x07\udce9.png" in shown
     assert "\x1b" not in shown + adderctl("run", "model.onnx", "\x1b[31mmissing.png").err
+
+
+def test_a_terminal_that_cannot_show_a_name(colours):
+    write_picture(colours / "猫.png")
+    command = [sys.executable, "-m", "adder_cli", "run", "model.onnx", "猫.png"]
+    assert rb"\u732b.png" in subprocess.check_output(command, env=os.environ | {"PYTHONIOENCODING": "ascii"})
+
+
+def test_a_path_that_onnx_runtime_cannot_take(adderctl, colours):
+    (colours / "model.onnx").rename("\udce9.onnx")
+    assert "valid UTF-8" in adderctl("run", "\udce9.onnx", "photos").err
 
 
 def test_a_model_that_gives_nan_fails(adderctl, colours):

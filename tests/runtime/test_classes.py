@@ -41,7 +41,7 @@ def test_sorted_order_is_assumed_only_aloud_and_only_when_no_class_is_missing():
     ("arguments", "cause"),
     [
         ({"data_names": ("0", "1"), "model_names": ("cat", "dog")}, "0, 1\n.*cat, dog"),
-        ({"data_names": ("crane", "owl"), "model_names": ("crane", "owl", "crane")}, "twice: crane"),
+        ({"data_names": ("crane", "owl"), "model_names": ("crane", "owl", "crane")}, "crane twice"),
         ({"data_names": None, "model_names": ("cat", "dog"), "channels": 1}, "grey pictures"),
         ({"data_names": None, "model_names": ("cat", "dog"), "labels": (1, 2)}, "label 2"),
     ],

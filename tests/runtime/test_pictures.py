@@ -83,6 +83,10 @@ def test_what_is_transparent_is_white_whatever_hides_under_it(tmp_path, mode, na
     assert saved_and_read(picture.convert(mode), tmp_path / name).tolist() == [[[0, 0, 0], [255, 255, 255]]]
 
 
+def test_damaged_exif_does_not_cost_the_picture(tmp_path):
+    np.testing.assert_array_equal(saved_and_read(CLEAN, tmp_path / "a.png", exif=b"Exif\0\0nonsense"), CLEAN)
+
+
 def test_an_animation_gives_its_first_frame(tmp_path):
     pixels = saved_and_read(CLEAN, tmp_path / "a.gif", save_all=True, append_images=[Image.new("RGB", CLEAN.size)])
     np.testing.assert_array_equal(pixels, CLEAN)

@@ -28,6 +28,8 @@ def quantize(
     session = Session(model)
     check_output(out, session.path, data)
     dataset = open_calibration_data(data, session.info, output.note)
+    for note in dataset.notes:
+        output.note(note)
     with output.progress("Quantizing"):
         report = adder_export.quantize(
             session.path, calibration_batches(dataset, session.info, samples), out, bits=bits
@@ -39,8 +41,10 @@ def quantize(
         {
             "wrote": report.path,
             "size": f"{format_bytes(report.bytes)} at {bits} bits, from {format_bytes(report.float_bytes)}",
-            "calibrated on": f"{report.samples} pictures",
-            "agreement": None if report.agreement is None else f"{report.agreement:.2f}% with float, on those",
+            "pictures": report.samples,
+            "agreement": None
+            if report.agreement is None
+            else f"{report.agreement:.2f}% with float, on these training pictures",
             "output error": f"{report.relative_error:.2%}",
             "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
             "left in float": ", ".join(layer.name for layer in report.layers if not layer.quantized) or None,

@@ -36,7 +36,7 @@ def open_dataset(
     `class_names`, a model's, choose among several well-known datasets in one folder. Without `need_labels`, a
     plain folder of pictures will do, all labelled 0. `notify` hears of a download.
     """
-    root = Path(data).expanduser()
+    root = Path(data)
     name = _dataset_name(str(data))
     if name and not _holds_data(root):
         return digits.read(split) if name == "digits" else _open_cached(name, split, notify)

@@ -34,7 +34,7 @@ def find(folder: Path, split: str) -> Path | None:
 def read(path: Path, split: str) -> ArrayDataset:
     require_file(path, "a dataset")
     try:
-        with NpzFile(path, allow_pickle=False) as archive:
+        with path.open("rb") as file, NpzFile(file, allow_pickle=False) as archive:
             assert archive.zip is not None
             check_bytes(path, sum(member.file_size for member in archive.zip.infolist()))
             image_key, label_key, is_split = _choose_keys(path, archive.files, split)

@@ -53,8 +53,10 @@ def _numbers_by_name(dataset: Dataset, model_names: Sequence[str]) -> list[int]:
     exact, loose = _unique_numbers(model_names), _unique_numbers([_loosely(name) for name in model_names])
     numbers = [exact.get(name, loose.get(_loosely(name), -1)) for name in dataset.class_names]
     if unknown := [dataset.class_names[label] for label in np.unique(dataset.labels) if numbers[label] < 0]:
+        if model_names.count(unknown[0]) > 1:
+            raise InputError(f"the model has the class {unknown[0]} twice, so folders cannot be matched by name")
         raise InputError(
-            f"{dataset.kind or 'the data'} has classes that the model lacks, or has twice: {format_list(unknown)}\n"
+            f"{dataset.kind or 'the data'} has classes that the model lacks: {format_list(unknown)}\n"
             f"The model's classes are: {format_list(model_names)}"
         )
     return numbers

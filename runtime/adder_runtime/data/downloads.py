@@ -48,7 +48,7 @@ SOURCES = {
 
 def cache_folder() -> Path:
     if chosen := os.environ.get("ADDERCTL_DATA"):
-        return Path(chosen).expanduser()
+        return Path(os.path.expanduser(chosen))  # noqa: PTH111 - Path's own raises for an unknown user
     import pooch
 
     return Path(pooch.os_cache("adderctl"))
