@@ -14,6 +14,7 @@ import onnx_ir as ir
 
 from adder_export.graph import (
     Builder,
+    attribute,
     dimensions,
     is_standard,
     layer_of,
@@ -103,10 +104,13 @@ def _remove(graph: ir.Graph, node: ir.Node) -> None:
     """Also the layers that only this one read, so that counts of readers stay true."""
     sources = {value.producer() for value in operands(node)}
     graph.remove(node, safe=True)
-    for source in sources:
-        if source is not None and source.graph is graph and layer_of(source):
-            if not any(value.uses() or value.is_graph_output() for value in source.outputs):
-                _remove(graph, source)
+    for source in filter(layer_of, sources):
+        if (
+            source is not None
+            and source.graph is graph
+            and not any(value.uses() or value.is_graph_output() for value in source.outputs)
+        ):
+            _remove(graph, source)
 
 
 def _mark_non_negative_inputs(graph: ir.Graph) -> None:
@@ -121,11 +125,12 @@ def _mark_non_negative_inputs(graph: ir.Graph) -> None:
             keeps_sign = pools and min(layer.output.scale.min(), layer.output.bias.min(), layer.clamp[1]) >= 0
             if layer.clamp[0] >= 0 or keeps_sign:
                 proven.add(node.outputs[0])
-        elif is_standard(node, "Relu", "Sigmoid", "HardSigmoid", "Abs"):
+        elif is_standard(node, "Relu", "Sigmoid", "HardSigmoid", "Abs") or (
+            is_standard(node, *_KEEPS_SIGN)
+            and attribute(node, "mode") != "cubic"
+            and proven.issuperset(inputs if node.op_type == "Concat" else inputs[:1])
+        ):
             proven.update(node.outputs)
-        elif is_standard(node, *_KEEPS_SIGN) and node.attributes.get_string("mode") != "cubic":
-            if proven.issuperset(inputs if node.op_type == "Concat" else inputs[:1]):
-                proven.update(node.outputs)
 
 
 def fuse(model: ir.Model) -> None:

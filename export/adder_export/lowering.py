@@ -33,9 +33,11 @@ from adder_runtime.errors import InputError
 
 TRACED_ADDER = "TracedAdder"
 
-_LAYOUT_BLIND = frozenset(
-    ["Abs", "Add", "Celu", "Clip", "Div", "Elu", "Erf", "Exp", "HardSigmoid", "HardSwish", "LeakyRelu", "Log", "Max", "Min", "Mish", "Mul", "Neg", "Pow", "PRelu", "Reciprocal", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Sqrt", "Sub", "Tanh"]
-)
+_LAYOUT_BLIND = {
+    *("Add", "Sub", "Mul", "Div", "Pow", "Max", "Min", "Abs", "Neg", "Exp", "Log", "Sqrt", "Reciprocal", "Erf"),
+    *("Relu", "Clip", "LeakyRelu", "PRelu", "Elu", "Celu", "Selu", "Mish", "Softplus", "Softsign"),
+    *("Sigmoid", "HardSigmoid", "HardSwish", "Tanh"),
+}
 
 Lowered = Sequence[ir.Value] | None
 
@@ -144,7 +146,7 @@ class Lowering:
             notes["linear"] = window == Window() and group == 1 and dimensions(x)[2:] in ((), (1, 1))
         if x in self.flattened and window == Window() and group == 1:
             source = self.flattened[x]
-            _, height, width, channels = map(int, dimensions(source))  # type: ignore[arg-type]
+            height, width, channels = map(int, dimensions(source)[1:])  # type: ignore[arg-type]
             weights, window = weights.reshape(-1, channels, height, width), Window((height, width))
         else:
             x, window = self.absorb_padding(x, window)

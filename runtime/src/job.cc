@@ -12,7 +12,9 @@ constexpr int64_t kBandPixels = 192;           // enough to pay for reading the 
 constexpr int64_t kLeastBandPixels = 48;       // below this, reading the weights is the bottleneck
 constexpr int64_t kBandBytes = 256 << 10;      // stays in the second-level cache
 constexpr int64_t kSmallBandBytes = 24 << 10;  // stays in the first
-constexpr int64_t kChunkVectors = 192;         // of sums, between the microkernel and `finish`
+constexpr int64_t kChunkVectors = 384;         // of sums, between the microkernel and `finish`
+// In a deep layer the sums matter less than reading the weights only once.
+constexpr int64_t kDeepSteps = 128, kDeepChunkPixels = 288;
 constexpr int64_t kEnoughItems = 8;
 
 // How one axis of the input maps to the staged band.
@@ -138,7 +140,8 @@ class Job {
       size += round_up(bytes, kCacheLine) + kCacheLine;
       return start;
     };
-    const int64_t sums = reserve(kChunkVectors * lanes_ * sizeof(float));
+    const int64_t sums =
+        reserve((steps_ >= kDeepSteps ? kDeepChunkPixels * kPanelBlocks : kChunkVectors) * lanes_ * sizeof(float));
     const int64_t window_sums = reserve(kernel_.window_sums ? staged_pixels * sizeof(float) : 0);
     const int64_t windows = reserve(band_images_ * band_rows_ * tensors_.out_width * sizeof(int32_t));
     const int64_t runs = reserve((rows_.taps * columns_.taps + layer_.segments_) * sizeof(Run));
@@ -193,7 +196,7 @@ class Job {
                       input + tensors_.batch * image_bytes,
                       row_bytes,
                       pixel_bytes,
-                      size_t(layer_.group_inputs_),
+                      size_t(layer_.inputs_of(group)),
                       rows_.staged(first_row, rows),
                       staged_columns_,
                       spec_.narrowing,
@@ -222,11 +225,11 @@ class Job {
 
   // One panel over one band, a chunk of pixels at a time.
   void compute(const Scratch& scratch, Band band, int64_t group, int64_t first_block) const {
-    const int64_t blocks = lesser(kPanelBlocks, layer_.group_blocks_ - first_block);
     const int64_t channel = group * layer_.group_outputs_ + first_block * lanes_;
-    const int64_t channels = lesser(blocks * lanes_, layer_.group_outputs_ - first_block * lanes_);
+    const int64_t channels = lesser(kPanelBlocks * lanes_, layer_.outputs_of(group) - first_block * lanes_);
+    const int64_t blocks = ceil_div(channels, lanes_);
     constexpr int64_t kChunks[] = {kChunkVectors, kChunkVectors / 2, kChunkVectors / 3, kChunkVectors / 4};
-    const int64_t chunk = kChunks[blocks - 1];
+    const int64_t chunk = steps_ >= kDeepSteps ? kDeepChunkPixels : kChunks[blocks - 1];
     for (int64_t done = 0; done < band.count; done += chunk) {
       const int64_t count = lesser(chunk, band.count - done);
       const int64_t element = (band.first + done) * spec_.out_channels + channel;
@@ -254,13 +257,13 @@ class Job {
       const int64_t block = first_block + done, width = lesser(kernel_.max_blocks, blocks - done);
       args.staged = scratch.staged + (layer_.depthwise_ ? block * lanes_ * sizeof(float) : 0);
       args.sums = scratch.sums + done * lanes_;
-      args.prefetch_distance = layer_.segment_steps_ * width * layer_.block_step_bytes_;
+      args.weight_bytes = layer_.segment_steps_ * width * layer_.block_step_bytes_;
       const uint8_t* const weights =
           layer_.weights_.data() + (group * layer_.group_blocks_ + block) * layer_.steps_ * layer_.block_step_bytes_;
       for (int64_t segment = 0; segment < layer_.segments_; ++segment) {
         args.runs = scratch.runs + scratch.segment_runs[segment];
         args.runs_end = scratch.runs + scratch.segment_runs[segment + 1];
-        args.weights = weights + segment * args.prefetch_distance;
+        args.weights = weights + segment * args.weight_bytes;
         args.seeds = layer_.seeds_.data<float>() +
                      ((group * layer_.segments_ + segment) * layer_.group_blocks_ + block) * lanes_;
         args.accumulate = segment > 0;

@@ -24,7 +24,8 @@ constexpr Narrowing kNoNarrowing = {0, 32767, 255};
 enum Conversion {
   kCopyBytes,
   kNarrowBytes,
-  kWidenBytes,  // narrows, then converts to float
+  kWidenBytes,  // to float
+  kNarrowAndWidenBytes,
   kCopyFloats,
   kReluFloats,
   kFoldInfinity,  // -inf to +inf: as far from any weight, and safe in the min identity
@@ -66,8 +67,8 @@ struct TileArgs {
   size_t pixel_count;
   const Run *runs, *runs_end;
   const uint8_t* weights;  // [step][block][lane][depth_step]
-  size_t prefetch_distance;
-  const float* seeds;  // one per channel; integer kernels read them as int32
+  size_t weight_bytes;     // what follows them is needed next, and gets prefetched
+  const float* seeds;      // one per channel; integer kernels read them as int32
   const float* window_sums;
   float taps;
   float* sums;
@@ -115,6 +116,7 @@ struct KernelSet {
   const char* name;
   int lanes;
   Microkernel adder, dense, byte_adder, byte_dense, gradient;
+  Microkernel narrow_adder, narrow_byte_adder;                                      // for one block of channels
   Microkernel depthwise_adder, depthwise_dense, depthwise_gradient, maximum, mean;  // on floats
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step

@@ -49,6 +49,11 @@ void Layer::choose_kernel() {
   switch (spec_.reduction) {
     case Reduction::kAdder:
       kernel_ = depthwise_ ? &set.depthwise_adder : bytes ? &set.byte_adder : &set.adder;
+      if (const Microkernel& narrow = bytes ? set.narrow_byte_adder : set.narrow_adder;
+          !depthwise_ && spec_.out_channels / spec_.groups <= set.lanes &&
+          spec_.in_channels / spec_.groups % narrow.depth_step == 0) {
+        kernel_ = &narrow;
+      }
       break;
     case Reduction::kDense:
       kernel_ = depthwise_ ? &set.depthwise_dense : bytes ? &set.byte_dense : &set.dense;
@@ -63,10 +68,11 @@ void Layer::choose_kernel() {
       kernel_ = &set.mean;
       break;
   }
+  const bool narrows = memcmp(&spec_.narrowing, &kNoNarrowing, sizeof(Narrowing)) != 0;
   if (bytes) {
-    conversion_ = memcmp(&spec_.narrowing, &kNoNarrowing, sizeof(Narrowing)) ? kNarrowBytes : kCopyBytes;
+    conversion_ = narrows ? kNarrowBytes : kCopyBytes;
   } else if (spec_.byte_input) {
-    conversion_ = kWidenBytes;
+    conversion_ = narrows ? kNarrowAndWidenBytes : kWidenBytes;
   } else {
     conversion_ = spec_.input_relu ? kReluFloats : kernel_->window_sums ? kFoldInfinity : kCopyFloats;
   }
@@ -78,9 +84,10 @@ void Layer::pack_weights(Reader weight) {
   const int64_t lanes = kernels_->lanes, depth_step = kernel_->depth_step, max_blocks = kernel_->max_blocks;
   const int64_t taps = spec_.rows.kernel * spec_.columns.kernel, inputs = spec_.in_channels / spec_.groups;
   for (int64_t group = 0; group < groups_; ++group) {
-    for (int64_t output = 0; output < group_outputs_; ++output) {
+    const int64_t outputs = outputs_of(group), blocks = ceil_div(outputs, lanes);
+    for (int64_t output = 0; output < outputs; ++output) {
       const int64_t slice = output / lanes / max_blocks * max_blocks;
-      const int64_t step_values = lesser(max_blocks, group_blocks_ - slice) * lanes * depth_step;
+      const int64_t step_values = lesser(max_blocks, blocks - slice) * lanes * depth_step;
       Stored* target = weights_.data<Stored>() + (group * group_blocks_ + slice) * steps_ * lanes * depth_step +
                        (output - slice * lanes) * depth_step;
       float* seed = seeds_.data<float>() + group * segments_ * group_blocks_ * lanes + output;
@@ -112,7 +119,7 @@ void Layer::stage_padding(const void* padding) {
   constexpr StagedAxis kOnePixel = {0, 1, 1, 0, 1};
   for (int64_t group = 0; group < groups_; ++group) {
     kernels_->stage[conversion_]({values + group * group_inputs_ * size, values + spec_.in_channels * size, 0, 0,
-                                  size_t(group_inputs_), kOnePixel, kOnePixel, spec_.narrowing, nullptr,
+                                  size_t(inputs_of(group)), kOnePixel, kOnePixel, spec_.narrowing, nullptr,
                                   padding_.data() + group * pixel_bytes_, size_t(pixel_bytes_)});
   }
 }
@@ -121,13 +128,15 @@ Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, con
   spec_ = spec;
   kernels_ = &kernels;
   choose_kernel();
-  groups_ = depthwise_ ? 1 : spec.groups;
-  group_inputs_ = spec.in_channels / groups_;
-  group_outputs_ = spec.out_channels / groups_;
+  group_inputs_ = depthwise_ ? lesser(spec.in_channels, kPanelBlocks * kernels.lanes) : spec.in_channels / spec.groups;
+  groups_ = ceil_div(spec.in_channels, group_inputs_);
+  group_outputs_ = depthwise_ ? group_inputs_ : spec.out_channels / groups_;
   group_blocks_ = ceil_div(group_outputs_, kernels.lanes);
   pixel_bytes_ = round_up(group_inputs_, kernel_->depth_step) * staged_size_;
   steps_ = spec.rows.kernel * spec.columns.kernel * ceil_div(spec.in_channels / spec.groups, kernel_->depth_step);
-  segments_ = kernel_->segment_steps ? ceil_div(steps_, kernel_->segment_steps) : 1;
+  // Without a ReLU, negative weights make the min identity's running sum large; shorter segments keep it precise.
+  const int64_t most_steps = kernel_->segment_steps / (conversion_ == kFoldInfinity ? 4 : 1);
+  segments_ = most_steps ? ceil_div(steps_, most_steps) : 1;
   segment_steps_ = ceil_div(steps_, segments_);
   segments_ = ceil_div(steps_, segment_steps_);
   block_step_bytes_ = spec.has_weights() ? kernels.lanes * kernel_->depth_step * staged_size_ : 0;

@@ -88,6 +88,10 @@ class Layer {
   template <class Stored, class Reader>
   void pack_weights(Reader weight);
   void stage_padding(const void* padding);
+  int64_t inputs_of(int64_t group) const { return lesser(group_inputs_, spec_.in_channels - group * group_inputs_); }
+  int64_t outputs_of(int64_t group) const {
+    return lesser(group_outputs_, spec_.out_channels - group * group_outputs_);
+  }
   const float* coefficient(Coefficient row, int64_t channel) const {
     return coefficients_.data<float>() + row * spec_.out_channels + channel;
   }
@@ -96,7 +100,7 @@ class Layer {
   const KernelSet* kernels_ = nullptr;
   const Microkernel* kernel_ = nullptr;
   Conversion conversion_ = kCopyFloats;
-  // A depthwise layer runs as one group whose lanes each read their own channel.
+  // A depthwise layer runs as groups of one panel, whose lanes each read their own channel. The last may be narrower.
   bool depthwise_ = false;
   int64_t groups_ = 0, group_inputs_ = 0, group_outputs_ = 0, group_blocks_ = 0;
   int64_t staged_size_ = 0, pixel_bytes_ = 0;  // of a staged value and a staged pixel

@@ -11,6 +11,7 @@ struct Avx2 : Vectors<32> {
   static constexpr int kMaxBlocks = 2;
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : 5; }
   static constexpr bool kPrefetchWeights = true;
+  static constexpr bool kPairNarrowSteps = true;
 
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
   static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -58,8 +59,11 @@ struct Avx2 : Vectors<32> {
   }
 };
 
+using ByteAdder = SadAdder<Avx2>;
+using ByteDense = MaddDense<Avx2>;
+
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<Avx2, SadAdder<Avx2>, MaddDense<Avx2>>("avx2");
+const KernelSet kAvx2 = make_kernel_set<ByteAdder, ByteDense>("avx2");
 
 }  // namespace adderctl

@@ -4,7 +4,13 @@
 #include "x86_ops.h"
 
 namespace adderctl {
+namespace {
 
-const KernelSet kAvx512 = make_kernel_set<Avx512, SadAdder<Avx512>, MaddDense<Avx512>>("avx512");
+using ByteAdder = SadAdder<Avx512>;
+using ByteDense = MaddDense<Avx512>;
+
+}  // namespace
+
+const KernelSet kAvx512 = make_kernel_set<ByteAdder, ByteDense>("avx512");
 
 }  // namespace adderctl

@@ -29,6 +29,6 @@ struct ByteAdder : ByteOp<Avx512> {
 
 }  // namespace
 
-const KernelSet kAvx512Vnni = make_kernel_set<Avx512, ByteAdder, ByteDense>("avx512-vnni");
+const KernelSet kAvx512Vnni = make_kernel_set<ByteAdder, ByteDense>("avx512-vnni");
 
 }  // namespace adderctl

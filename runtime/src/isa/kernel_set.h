@@ -1,4 +1,4 @@
-// Builds a KernelSet from an instruction set's traits and its two steps on bytes.
+// Builds a KernelSet from an instruction set's two steps on bytes, which carry its traits.
 #pragma once
 
 #include "finish.h"
@@ -9,6 +9,15 @@
 namespace adderctl {
 namespace {
 
+template <bool kFirst, class First, class Second>
+struct Choice {
+  using Type = First;
+};
+template <class First, class Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+
 template <class Op>
 constexpr Microkernel microkernel() {
   Microkernel kernel = {Op::kDepthStep, Op::kSegmentSteps,
@@ -18,6 +27,9 @@ constexpr Microkernel microkernel() {
   return kernel;
 }
 
+template <class Op>
+using Narrow = typename Choice<Op::V::kPairNarrowSteps && Op::kStepBytes == 4, Paired<Op>, Op>::Type;
+
 template <class V, class Residual, class Output>
 constexpr void set_finishers(KernelSet& set) {
   auto& by_count = set.finish[sizeof(Residual) == 1][sizeof(Output) == 1];
@@ -26,7 +38,7 @@ constexpr void set_finishers(KernelSet& set) {
   by_count[2] = Finisher<V, Residual, Output, 2>::run;
 }
 
-template <class V, class ByteAdder, class ByteDense>
+template <class ByteAdder, class ByteDense, class V = typename ByteAdder::V>
 constexpr KernelSet make_kernel_set(const char* name) {
   KernelSet set = {name,
                    V::kLanes,
@@ -35,13 +47,15 @@ constexpr KernelSet make_kernel_set(const char* name) {
                    microkernel<ByteAdder>(),
                    microkernel<ByteDense>(),
                    microkernel<Gradient<V, false>>(),
+                   microkernel<Narrow<FloatAdder<V>>>(),
+                   microkernel<Narrow<ByteAdder>>(),
                    microkernel<DepthwiseAdder<V>>(),
                    microkernel<FloatDense<V, true>>(),
                    microkernel<Gradient<V, true>>(),
                    microkernel<Maximum<V>>(),
                    microkernel<Mean<V>>(),
-                   {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kCopyFloats>,
-                    stage<V, kReluFloats>, stage<V, kFoldInfinity>},
+                   {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kNarrowAndWidenBytes>,
+                    stage<V, kCopyFloats>, stage<V, kReluFloats>, stage<V, kFoldInfinity>},
                    list_windows<V>,
                    {},
                    quantize_planes<V>};

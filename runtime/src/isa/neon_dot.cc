@@ -19,6 +19,6 @@ struct ByteDense : SignedByteOp {
 
 }  // namespace
 
-const KernelSet kNeonDot = make_kernel_set<Neon, ByteAdder, ByteDense>("neon-dot");
+const KernelSet kNeonDot = make_kernel_set<ByteAdder, ByteDense>("neon-dot");
 
 }  // namespace adderctl

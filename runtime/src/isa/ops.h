@@ -19,11 +19,10 @@ struct FloatOp : OpDefaults<V> {
     return kDepthwise ? load<Floats>(x) : V::splat(load<float>(x));
   }
   static ADDERCTL_INLINE Floats weights(const uint8_t* w) { return load<Floats>(w); }
-  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const TileArgs&) { return acc; }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*, const TileArgs&) { return acc; }
 };
 
-// |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the seed. Short
-// segments keep the running sum small, and with it the rounding error.
+// |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the seed.
 template <class V>
 struct FloatAdder : FloatOp<V, false> {
   using Floats = typename V::Floats;
@@ -70,7 +69,7 @@ struct Gradient : FloatOp<V, kPerChannel> {
   static ADDERCTL_INLINE void step(Acc& acc, Floats dy, Floats w, int turn) {
     acc.sum = V::multiply_add(V::clamped_difference(w, acc.x, turn), dy, acc.sum);
   }
-  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const TileArgs&) { return acc.sum; }
+  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const float*, const TileArgs&) { return acc.sum; }
 };
 
 template <class V>
@@ -94,7 +93,9 @@ struct Mean : Pool<V> {
   using Floats = typename V::Floats;
 
   static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc += x; }
-  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const TileArgs& args) { return acc / args.taps; }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*, const TileArgs& args) {
+    return acc / args.taps;
+  }
 };
 
 // Four bytes of depth a step, one 32-bit lane for each output channel.
@@ -107,7 +108,41 @@ struct ByteOp : OpDefaults<V> {
   static ADDERCTL_INLINE Ints start(const float* seeds, const float*) { return load<Ints>(seeds); }
   static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }
   static ADDERCTL_INLINE Bytes weights(const uint8_t* w) { return load<Bytes>(w); }
-  static ADDERCTL_INLINE auto finish(Ints acc, const float*, const TileArgs&) { return V::to_floats(acc); }
+  static ADDERCTL_INLINE auto finish(Ints acc, const float*, const float*, const TileArgs&) {
+    return V::to_floats(acc);
+  }
+};
+
+// With one block, each load of x serves one step, and loads set the pace. Here a load takes two steps of depth, in
+// neighbouring lanes, and serves two vectors of half a block each.
+template <class Op>
+struct Paired : Op {
+  using V = typename Op::V;
+  using Ints = typename V::Ints;
+  using Half = decltype(Op::start(nullptr, nullptr));
+  using Operand = decltype(Op::weights(nullptr));
+  template <class T>
+  struct Two {
+    T low, high;
+  };
+  static constexpr int kDepthStep = 2 * Op::kDepthStep;
+  static constexpr int kStepBytes = 8;
+  static constexpr int kBlockBytes = 2 * V::kBytes;
+  static constexpr int kMaxBlocks = 1;
+  static constexpr int tile_pixels(int) { return V::tile_pixels(2); }
+
+  static ADDERCTL_INLINE Two<Half> start(const float*, const float*) { return {Half{}, Half{}}; }
+  static ADDERCTL_INLINE Operand input(const uint8_t* x) { return Operand(V::splat_pair(load<int64_t>(x))); }
+  static ADDERCTL_INLINE Two<Operand> weights(const uint8_t* w) { return {Op::weights(w), Op::weights(w + V::kBytes)}; }
+  static ADDERCTL_INLINE void step(Two<Half>& acc, Operand x, Two<Operand> w, int turn) {
+    Op::step(acc.low, x, w.low, turn);
+    Op::step(acc.high, x, w.high, turn);
+  }
+  static ADDERCTL_INLINE auto finish(Two<Half> acc, const float* seeds, const float* window_sum, const TileArgs& args) {
+    const Ints low = Ints(acc.low), high = Ints(acc.high);
+    const Half sum = Half(V::even_lanes(low, high)) + Half(V::odd_lanes(low, high));
+    return Op::finish(sum + Op::start(seeds, window_sum), seeds, window_sum, args);
+  }
 };
 
 }  // namespace

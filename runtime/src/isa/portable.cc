@@ -66,6 +66,6 @@ struct ByteDense : ByteOp<Portable> {
 
 }  // namespace
 
-const KernelSet kPortable = make_kernel_set<Portable, ByteAdder, ByteDense>("portable");
+const KernelSet kPortable = make_kernel_set<ByteAdder, ByteDense>("portable");
 
 }  // namespace adderctl

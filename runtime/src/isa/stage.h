@@ -14,7 +14,7 @@ struct Converter {
   using Floats = typename V::Floats;
   using Halves = typename V::Halves;
   using Shorts = typename V::Shorts;
-  static constexpr size_t kSourceSize = kConversion <= kWidenBytes ? 1 : 4;
+  static constexpr size_t kSourceSize = kConversion <= kNarrowAndWidenBytes ? 1 : 4;
   static constexpr size_t kStagedSize = kConversion < kWidenBytes ? 1 : 4;
   static constexpr size_t kSourceBytes = V::kBytes / kStagedSize * kSourceSize;  // for one staged vector
 
@@ -30,6 +30,8 @@ struct Converter {
       const Halves pairs = load<Halves>(source);
       return Bytes(Halves(narrow(Shorts(pairs & 0xff))) | Halves(narrow(Shorts(pairs >> 8))) << 8);
     } else if constexpr (kConversion == kWidenBytes) {
+      return Bytes(V::to_floats(V::widen(load<typename V::Codes>(source))));
+    } else if constexpr (kConversion == kNarrowAndWidenBytes) {
       const auto codes = V::widen(load<typename V::Codes>(source));
       return Bytes(V::to_floats(typename V::Ints(narrow(Shorts(codes)))));
     } else if constexpr (kConversion == kReluFloats) {

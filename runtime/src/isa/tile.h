@@ -2,7 +2,7 @@
 //
 // An Op says what a step computes:
 //   start(seeds, window_sum) -> Acc      input(bytes) -> Input      weights(bytes) -> Weights
-//   step(Acc&, Input, Weights)           finish(Acc, seeds, args) -> Floats
+//   step(Acc&, Input, Weights)           finish(Acc, seeds, window_sum, args) -> Floats
 #pragma once
 
 #include "../kernels.h"
@@ -27,23 +27,36 @@ struct OpDefaults {
   static constexpr int tile_pixels(int blocks) { return V::tile_pixels(blocks); }
 };
 
+// Hides where a value came from. Otherwise GCC keeps each address derived from it across the loops, and spills.
+template <class T>
+ADDERCTL_INLINE T opaque(T value) {
+  __asm__ volatile("" : "+r"(value));
+  return value;
+}
+
 template <class Op, int M, int N>
-ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, size_t prefetch) {
+ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, size_t ahead_step) {
   using V = typename Op::V;
   using Floats = typename V::Floats;
-  const size_t stride = args.sums_stride;
-  float* const sums = args.sums + first * stride;
-  const auto seeds = [&](int m, int n) {
-    return (Op::kSeedsFromSums ? sums + m * stride : args.seeds) + n * V::kLanes;
+  // Calls visit(m, its sums, its seeds, its window sum, its window) for each pixel.
+  const auto each_pixel = [&](auto visit) __attribute__((always_inline)) {
+    const size_t pixel = opaque(first), stride = args.sums_stride;
+    const int32_t* const windows = args.windows + pixel;
+    const float *const seeds = args.seeds, *const window_sums = args.window_sums;
+    float* sums = args.sums + pixel * stride;
+    ADDERCTL_UNROLL for (int m = 0; m < M; ++m, sums += stride) {
+      visit(m, sums, Op::kSeedsFromSums ? sums : seeds, Op::kWindowSums ? window_sums + windows[m] : nullptr,
+            windows[m]);
+    }
   };
-  const auto window_sum = [&](int m) { return Op::kWindowSums ? args.window_sums + args.windows[first + m] : nullptr; };
 
   const uint8_t* pixels[M];
   decltype(Op::start(nullptr, nullptr)) acc[M][N];
-  ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
-    pixels[m] = args.staged + size_t(args.windows[first + m]) * args.pixel_bytes;
-    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) acc[m][n] = Op::start(seeds(m, n), window_sum(m));
-  }
+  each_pixel([&](int m, float*, const float* seeds, const float* window_sum, size_t window)
+                 __attribute__((always_inline)) {
+                   pixels[m] = args.staged + window * args.pixel_bytes;
+                   ADDERCTL_UNROLL for (int n = 0; n < N; ++n) acc[m][n] = Op::start(seeds + n * V::kLanes, window_sum);
+                 });
 
   const uint8_t* packed = args.weights;
   const Run* run = args.runs;
@@ -53,7 +66,9 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, size_t prefetch) {
     do {
       decltype(Op::weights(packed)) weights[N];
       ADDERCTL_UNROLL for (int n = 0; n < N; ++n) weights[n] = Op::weights(packed + n * Op::kBlockBytes);
-      if constexpr (V::kPrefetchWeights && N > 1 && !Op::kDepthwise) __builtin_prefetch(packed + prefetch, 0, 2);
+      if constexpr (V::kPrefetchWeights && N > 1 && !Op::kDepthwise) {
+        __builtin_prefetch(reinterpret_cast<const void*>(ahead += ahead_step), 0, 2);
+      }
       ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
         const auto shared = Op::input(pixels[m] + offset);
         ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
@@ -67,35 +82,37 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, size_t prefetch) {
   } while (++run != args.runs_end);
 
   const auto save = [&](auto base) __attribute__((always_inline)) {
-    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
-      ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
-        float* const target = sums + m * stride + n * V::kLanes;
-        store(target, base(Op::finish(acc[m][n], seeds(m, n), args), target, m));
-      }
-    }
+    each_pixel([&](int m, float* sums, const float* seeds, const float* window_sum, size_t)
+                   __attribute__((always_inline)) {
+                     ADDERCTL_UNROLL for (int n = 0; n < N; ++n, sums += V::kLanes, seeds += V::kLanes) {
+                       store(sums, base(Op::finish(acc[m][n], seeds, window_sum, args), sums, window_sum));
+                     }
+                   });
   };
   if (Op::kSegmentSteps && args.accumulate) {
-    save([](Floats sum, const float* earlier, int) { return sum + load<Floats>(earlier); });
+    save([](Floats sum, const float* earlier, const float*) { return sum + load<Floats>(earlier); });
   } else if constexpr (Op::kWindowSums && Op::kSegmentSteps) {
-    save([&](Floats sum, const float*, int m) { return sum + *window_sum(m); });
+    save([](Floats sum, const float*, const float* window_sum) { return sum + *window_sum; });
   } else {
-    save([](Floats sum, const float*, int) { return sum; });
+    save([](Floats sum, const float*, const float*) { return sum; });
   }
 }
 
 // Full tiles, then tiles of 4, 2 and 1 for the pixels left.
 template <class Op, int M, int N>
-ADDERCTL_INLINE void tiles(const TileArgs& args, size_t first) {
-  // Successive tiles fetch successive lines of each step of the next weights, which spreads the traffic.
-  for (size_t line = 0; first + M <= args.pixel_count; first += M, ++line) {
-    tile<Op, M, N>(args, first, args.prefetch_distance + line % kPanelBlocks * 64);
-  }
-  if constexpr (M > 1) tiles<Op, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first);
+ADDERCTL_INLINE void tiles(const TileArgs& args, size_t first, uintptr_t ahead, size_t ahead_step) {
+  for (; first + M <= args.pixel_count; first += M) tile<Op, M, N>(args, first, ahead, ahead_step);
+  if constexpr (M > 1) tiles<Op, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first, ahead, ahead_step);
 }
 
 template <class Op, int N>
 void reduce(const TileArgs& args) {
-  if constexpr (N <= Op::kMaxBlocks) tiles<Op, Op::tile_pixels(N), N>(args, 0);
+  if constexpr (N <= Op::kMaxBlocks) {
+    // Each tile prefetches its share of the next weights, which spreads the traffic to memory evenly.
+    constexpr int M = Op::tile_pixels(N);
+    const size_t ahead_step = smaller<size_t>(64, N * Op::kBlockBytes / ((args.pixel_count + M - 1) / M) + 1);
+    tiles<Op, M, N>(args, 0, reinterpret_cast<uintptr_t>(args.weights) + args.weight_bytes, ahead_step);
+  }
 }
 
 }  // namespace

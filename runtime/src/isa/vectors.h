@@ -9,7 +9,7 @@
 #include <string.h>
 
 #define ADDERCTL_INLINE inline __attribute__((always_inline))
-#define ADDERCTL_UNROLL _Pragma("GCC unroll 16")
+#define ADDERCTL_UNROLL _Pragma("GCC unroll 32")
 
 namespace adderctl {
 namespace {
@@ -50,6 +50,7 @@ struct Vectors {
   static constexpr int kBytes = kSize;
   static constexpr int kLanes = kSize / 4;
   static constexpr bool kPrefetchWeights = false;
+  static constexpr bool kPairNarrowSteps = false;
 
   static ADDERCTL_INLINE Floats splat(float value) { return value - Floats{}; }
   static ADDERCTL_INLINE Ints splat(int32_t value) { return value - Ints{}; }
