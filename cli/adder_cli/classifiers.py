@@ -24,9 +24,10 @@ if TYPE_CHECKING:
 def open_classifier(
     model: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
 ) -> "Session | TorchClassifier":
+    """A foreign checkpoint's network is inferred from its keys: a wrong guess shows in the score, and is not stored."""
     path = resolve_model(model)
     if is_checkpoint(path):
-        return open_checkpoint(path, threads, arch, shortcut)
+        return open_checkpoint(path, threads, arch, shortcut, guess_arch=True)
     options = onnxruntime.SessionOptions()
     # Between runs, idle workers would spin on the cores that the reference and the decoder need.
     options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -34,7 +35,12 @@ def open_classifier(
 
 
 def open_checkpoint(
-    path: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
+    path: Path,
+    threads: int | None = None,
+    arch: str | None = None,
+    shortcut: "Shortcut | None" = None,
+    *,
+    guess_arch: bool = False,
 ) -> "TorchClassifier":
     import torch
 
@@ -43,7 +49,7 @@ def open_checkpoint(
 
     if threads:
         torch.set_num_threads(threads)
-    loaded = load_model(path, arch, shortcut)
+    loaded = load_model(path, arch, shortcut, guess_arch=guess_arch)
     info = ModelInfo(loaded.preprocess, loaded.class_names, provenance=loaded.provenance or None)
     return TorchClassifier(loaded.model, info, loaded.in_channels)
 

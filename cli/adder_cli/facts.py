@@ -26,8 +26,7 @@ def info_facts(info: ModelInfo) -> Facts:
         facts["normalisation"] = f"mean {mean}; std {std}"
     facts["classes"] = format_list(info.class_names) if info.class_names else "unnamed"
     for key, value in (info.provenance or {}).items():
-        shown = ", ".join(f"{name}={item}" for name, item in value.items()) if isinstance(value, Mapping) else value
-        facts.setdefault(key.replace("_", " "), shown)
+        facts.setdefault(key.replace("_", " "), None if value is None else _in_words(value))
     return facts
 
 
@@ -68,6 +67,12 @@ def layer_row(layer: "LayerSummary") -> tuple[object, ...]:
         "yes" if layer.fast_path else "no",
         ", ".join(layer.fused),
     )
+
+
+def _in_words(value: object) -> str:
+    if isinstance(value, Mapping):
+        return ", ".join(f"{name}={item}" for name, item in value.items())
+    return f"{value:.4g}" if isinstance(value, float) else str(value)
 
 
 def _shape(sides: Sequence[object] | None) -> str:

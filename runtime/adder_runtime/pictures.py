@@ -16,6 +16,7 @@ FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM")
 SUFFIXES = (".jpg", ".jpeg", ".jfif", ".png", ".webp", ".bmp", ".gif", ".tif", ".tiff", ".ppm", ".pgm")
 MAX_PIXELS = 256_000_000  # phones take 200 megapixels, which is past Pillow's own limit
 MAX_DECODED_PIXELS = 128_000_000
+MAX_PICTURE_SIDE = 65_535
 DETAIL = 1024
 
 if Image.MAX_IMAGE_PIXELS is not None:
@@ -31,7 +32,8 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
         with Image.open(path, formats=FORMATS) as picture:
             width, height = picture.size
             picture.draft(None, (detail, detail))
-            if width * height > MAX_PIXELS or picture.width * picture.height > MAX_DECODED_PIXELS:
+            decoded = picture.width * picture.height
+            if width * height > MAX_PIXELS or decoded > MAX_DECODED_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
                 raise Image.DecompressionBombError
             picture.load()
             with suppress(*_DECODER_ERRORS):  # a viewer still shows a picture whose EXIF is damaged
@@ -39,8 +41,8 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
             return _as_shown(picture)
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(
-            f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels for a JPEG "
-            f"and {MAX_DECODED_PIXELS // 10**6} for other formats"
+            f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels for a JPEG, "
+            f"{MAX_DECODED_PIXELS // 10**6} for other formats, and {MAX_PICTURE_SIDE:,} pixels a side"
         ) from error
     except UnidentifiedImageError as error:
         raise InputError(f"{path} is damaged, or is not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM picture") from error

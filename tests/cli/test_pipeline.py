@@ -11,14 +11,14 @@ import torch
 import adder
 from adder_runtime import Session, ready
 
-CHECKPOINT_OPTIONS = ("--arch", "resnet8", "--shortcut", "adams")
+CHECKPOINT_OPTIONS = ("--arch", "resnet14", "--shortcut", "adams")
 
 
 @pytest.fixture
 def weights(colours):
     """Someone else's state dict, of a network with three classes."""
     torch.manual_seed(0)
-    model = adder.create_model("resnet8", num_classes=3, shortcut="adams")
+    model = adder.create_model("resnet14", num_classes=3, shortcut="adams")
     adder.refresh_batch_norm(model, [torch.randn(32, 3, 8, 8)])
     torch.save(model.state_dict(), "weights.pth")
     return "weights.pth"
@@ -30,6 +30,11 @@ def test_the_demo_and_the_doctor(adderctl, tmp_path, monkeypatch):
     assert done.status == 0 and list(models) == ["PyTorch", "float", "int8"]
     assert all(one["top1"] > 90 and one["agreement"] > 97 for one in models.values())
     assert models["int8"]["bytes"] == (tmp_path / "model.int8.onnx").stat().st_size < models["float"]["bytes"] / 2
+
+    assert (
+        adderctl("validate", tmp_path / "best.pt", "--data", "digits", "--json").json["top1"]
+        == models["PyTorch"]["top1"]
+    )
 
     monkeypatch.setattr(ready, "FOLDER", tmp_path)
     assert [(one["name"], one["passed"]) for one in adderctl("doctor", "--json").json["checks"]][-1] == (
@@ -85,6 +90,11 @@ def test_the_official_checkpoint(adderctl, official_checkpoint, cifar10_train, c
     adderctl("quantize", "model.onnx", "--data", "data.npz", "-o", "int8.onnx")
     result = adderctl("validate", "int8.onnx", "--data", "data.npz", "--reference", "model.onnx", "--json").json
     assert result["passed"] and result["samples"] == 500 and result["top1"] > 89 and result["agreement"] > 98
+
+    exact = adderctl(
+        "validate", "model.onnx", "--data", "data.npz", "--reference", official_checkpoint, "--limit", 32, "--json"
+    )
+    assert exact.json["agreement"] == 100
 
     test.picture(0).resize((300, 300)).save("cat.jpg")
     assert adderctl("run", "int8.onnx", "cat.jpg", "--json").json["predictions"][0]["label"] == "cat"

@@ -57,6 +57,7 @@ def test_a_folder_with_a_file_for_each_split(tmp_path):
         ({"x": PIXELS * np.nan, "y": LABELS}, "nan"),
         ({"x": PIXELS[:, :3], "y": LABELS}, "first or last"),
         ({"x": PIXELS.reshape(5, -1), "y": LABELS}, "N x H x W"),
+        ({"x": np.zeros((5, 70_000, 2), np.uint8), "y": LABELS}, "pixels a side"),
         ({"x": PIXELS[:0], "y": LABELS[:0]}, "N x H x W"),
         ({"x": PIXELS, "y": LABELS[:4]}, "5 images but 4 labels"),
         ({"x": PIXELS, "y": LABELS - 1}, "whole numbers"),

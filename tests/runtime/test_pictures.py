@@ -102,9 +102,9 @@ def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
     assert picture.size == (200, 100) and picture.getextrema() == (77, 77)
 
 
-@pytest.mark.parametrize("side", [12_000, 17_000, 60_000])
-def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path, side):
-    (tmp_path / "a.png").write_bytes(png(side, side, 8, b""))
+@pytest.mark.parametrize("size", [(12_000, 12_000), (17_000, 17_000), (60_000, 60_000), (1, 10**7)])
+def test_a_picture_past_the_limit_is_refused_from_its_header(tmp_path, size):
+    (tmp_path / "a.png").write_bytes(png(*size, 8, b""))
     with pytest.raises(InputError, match="megapixels"):
         read_picture(tmp_path / "a.png")
 

@@ -16,7 +16,7 @@ from adder_runtime.data.folders import SPLIT_NAMES
 from adder_runtime.data.limits import MAX_CLASSES, check_bytes
 from adder_runtime.errors import InputError
 from adder_runtime.files import require_file
-from adder_runtime.pictures import on_white, to_eight_bits
+from adder_runtime.pictures import MAX_PICTURE_SIDE, on_white, to_eight_bits
 from adder_runtime.preprocess import Pixels
 
 _IMAGE_KEYS = ("images", "x", "data", "arr_0")
@@ -83,6 +83,8 @@ def _to_pixels(images: NDArray[Any]) -> Pixels:
         images = images.transpose(0, 2, 3, 1)
     if images.ndim != 4 or images.shape[3] not in _CHANNEL_COUNTS or images.size == 0:
         raise ValueError(f"images must be N x H x W, N x H x W x C or N x C x H x W with 1, 3 or 4 channels: {shape}")
+    if max(images.shape[1:3]) > MAX_PICTURE_SIDE:
+        raise ValueError(f"the limit for images is {MAX_PICTURE_SIDE:,} pixels a side: {shape}")
     pixels = to_eight_bits(images, _white(images))
     return on_white(pixels) if pixels.shape[3] == 4 else pixels
 
