@@ -8,6 +8,7 @@ from devices.fakes import Device, save_classifier
 
 from adder_runtime import library_path
 from adder_runtime.devices.toolkit import RUNNER, Toolkit, source_folder
+from adder_runtime.preprocess import PRESETS
 
 
 @pytest.fixture(autouse=True)
@@ -47,3 +48,24 @@ def ort_include():
     if not folder:
         pytest.skip("ADDERCTL_ORT_INCLUDE does not name the folder of ONNX Runtime's headers")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def official(official_checkpoint, cifar10_train, tmp_path_factory):
+    """The authors' ResNet-20 as files: "float", "int8", "int4", and "app", which is int8 and made for an app."""
+    import torch
+
+    from adder.checkpoint import load_model
+    from adder_export import export, quantize
+
+    folder, preset = tmp_path_factory.mktemp("official"), PRESETS["cifar10"]
+    paths = {name: folder / f"{name}.onnx" for name in ("float", "int8", "int4", "app")}
+    network, example = load_model(official_checkpoint, "resnet20").model, torch.zeros(1, 3, 32, 32)
+    described = {"preprocess": preset.preprocess, "class_names": preset.class_names}
+    export(network, example, paths["float"], **described)
+    export(network, example, folder / "pixels.onnx", **described, input_format="uint8-nhwc", fallback=False)
+    pixels = cifar10_train.pixels[:32]
+    quantize(paths["float"], [preset.preprocess.normalize(pixels)], paths["int8"])
+    quantize(paths["float"], [preset.preprocess.normalize(pixels)], paths["int4"], bits=4)
+    quantize(folder / "pixels.onnx", [pixels], paths["app"])
+    return paths

@@ -2,9 +2,12 @@ import sys
 
 import numpy as np
 import pytest
+import torch
 from devices.fakes import pictures, save_model
 from toys import PREPROCESS
 
+import adder
+import adder_export
 from adder_runtime import InputError, ModelInfo, Session
 from adder_runtime.devices import local, open_target
 from adder_runtime.devices.samples import sample_inputs
@@ -97,3 +100,13 @@ def test_samples_follow_the_model(model, tmp_path):
     assert [(x.shape, x.dtype) for x in sample_inputs(camera, 2)] == [((2, 8, 8, 3), "u1"), ((2, 2), "f8")]
     with pytest.raises(InputError, match="--size"):
         sample_inputs(Session(save_model(tmp_path / "bare.onnx", graph)), 1)
+
+
+def test_an_addernet_is_timed_beside_its_twin(adderctl, tmp_path):
+    network = torch.nn.Sequential(adder.AdderConv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU())
+    adder_export.export(network, torch.zeros(1, 3, 8, 8), tmp_path / "adder.onnx")
+    result = adderctl("bench", tmp_path / "adder.onnx", *QUICK, "--json").json
+    (setting,) = result["settings"]
+    medians = [setting[name]["latency"]["median_ms"] for name in ("twin", "model")]
+    assert setting["speedup"] == pytest.approx(medians[0] / medians[1])
+    assert ("0", "AdderConv") in {(layer["name"], layer["operator"]) for layer in result["layers"]}

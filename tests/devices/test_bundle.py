@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import zipfile
 
+import onnx
 import pytest
 from devices.fakes import save_classifier
 
@@ -75,6 +76,12 @@ def test_a_full_disk_leaves_the_earlier_bundle(make, tmp_path, monkeypatch):
     assert outcome.status == 2
     assert "No space left" in outcome.err
     assert contents(tmp_path / "out") == before
+
+
+def test_a_model_with_its_weights_in_another_file_is_refused(make, model, tmp_path):
+    onnx.save(onnx.load(model), tmp_path / "split.onnx", save_as_external_data=True, size_threshold=0)
+    assert "weights inside" in make(tmp_path / "split.onnx").err
+    assert not contents(tmp_path / "out")
 
 
 def test_what_a_platform_lacks_is_named(adderctl, model, tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ MAX_BATCH = 4096
 MAX_THREADS = 1024
 MAX_SECONDS = 3600
 SLOWEST_LAYERS = 10
+UNSTEADY = 1.25  # the mean over the median
 
 _COLUMNS = (">batch", ">threads", "network", ">median ms", ">p99 ms", ">per s", ">load ms", ">peak", ">speed-up")
 
@@ -76,6 +77,9 @@ def bench(
     if result.settings:
         _show_settings(result, output)
         _show_layers(result, output, layers)
+    timed = [figures.latency for setting in result.settings for figures in (setting.model, setting.twin) if figures]
+    if any(latency.mean_ms > UNSTEADY * latency.median_ms for latency in timed):
+        output.note("The runs varied widely, as when other programs share the processor: repeat on an idle one.")
 
 
 def device_facts(measured: "Measurements") -> dict[str, object]:

@@ -73,6 +73,7 @@ def write_bundle(
             shutil.copyfile(source, staged[name])
         for name, content in written.items():
             staged[name].write_bytes(content)
+        _require_self_contained(staged[MODEL], session.path)
         staged[RUNNER].chmod(0o755)
         staged[CHECKSUMS].write_text("".join(f"{_checksum(staged[name], name)}\n" for name in names))
         sizes = {name: staged[name].stat().st_size for name in [*names, CHECKSUMS]}
@@ -92,6 +93,13 @@ def _self_check(session: Session, size: tuple[int, int] | None) -> bytes:
         messages += [encode(Kind.INPUTS, inputs), encode(Kind.RUN, number=1)]
         messages.append(encode(Kind.EXPECT, outputs, number=round(1e6 * SELF_TEST_TOLERANCE)))
     return b"".join(messages)
+
+
+def _require_self_contained(copy: Path, model: Path) -> None:
+    try:
+        Session(copy, threads=1)
+    except InputError as error:
+        raise InputError(f"{model} does not load away from its folder: save it with its weights inside") from error
 
 
 def _refuse_foreign_files(folder: Path, names: Collection[str]) -> None:
