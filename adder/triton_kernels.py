@@ -123,7 +123,7 @@ def _launch(source: Tensor, weights: Tensor, x: Tensor | None, shape: Sequence[i
     positions = batch * height * width
     tile_channels = min(MAX_TILE_CHANNELS, triton.next_power_of_2(channels))
     tiles = triton.cdiv(positions, TILE_POSITIONS) * groups * triton.cdiv(channels, tile_channels)
-    with torch.cuda.device_of(source):
+    with torch.cuda.device_of(source):  # type: ignore[no-untyped-call]
         adder_kernel[(tiles,)](
             *(source.contiguous(), weights.contiguous(), result if x is None else x, result),
             *(positions, height, width, *source.shape[2:], groups, depth, channels, kernel_height, kernel_width),

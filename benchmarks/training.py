@@ -24,14 +24,14 @@ WARM_UP_STEPS = 2
 
 def make_step(name: str, layer: LayerKind, batch: int, device: torch.device) -> Callable[[], None]:
     architecture = ARCHITECTURES[name]
-    model = adder.create_model(name, layer=layer).to(device, memory_format=torch.channels_last)
+    model = adder.create_model(name, layer=layer).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
     optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
     images = torch.randn(batch, architecture.in_channels, architecture.size, architecture.size, device=device)
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.randint(architecture.num_classes, (batch,), device=device)
 
     def step() -> None:
-        cross_entropy(model(images), labels).backward()
+        cross_entropy(model(images), labels).backward()  # type: ignore[no-untyped-call]
         optimizer.step()
         optimizer.zero_grad()
         if device.type == "cuda":
@@ -57,7 +57,7 @@ def peak_bytes(step: Callable[[], None], device: torch.device) -> int:
     with torch.autograd.profiler.profile(profile_memory=True) as profile:
         step()
     events = [event for event in profile.kineto_results.events() if event.name() == "[memory]"]
-    return max(accumulate(event.nbytes() for event in sorted(events, key=lambda event: event.start_ns())))
+    return max(accumulate(int(event.nbytes()) for event in sorted(events, key=lambda event: event.start_ns())))
 
 
 def main() -> None:

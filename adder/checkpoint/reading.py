@@ -126,9 +126,8 @@ def _module_tensors(root: object, path: StrPath) -> Iterator[tuple[str, object]]
         state = module.state if isinstance(module, StandIn) else None
         if not isinstance(state, dict) or len(prefix) > 1000:
             continue
-        parameters, buffers, children = (
-            state[key] if isinstance(state.get(key), dict) else {} for key in ("_parameters", "_buffers", "_modules")
-        )
+        tables = {key: table for key, table in state.items() if isinstance(table, dict)}
+        parameters, buffers, children = (tables.get(key, {}) for key in ("_parameters", "_buffers", "_modules"))
         unsaved = state.get("_non_persistent_buffers_set")
         for name, value in (parameters | buffers).items():
             if not (isinstance(unsaved, set) and name in unsaved):

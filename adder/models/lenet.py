@@ -25,5 +25,5 @@ class LeNet5(nn.Module):
         x = max_pool2d(relu(self.bn2(self.conv2(x)), inplace=True), 2)
         x = relu(self.bn3(self.fc1(x.flatten(1))), inplace=True)
         x = relu(self.bn4(self.fc2(x)), inplace=True)
-        x = self.bn5(self.fc3(x))
-        return x
+        logits: Tensor = self.bn5(self.fc3(x))
+        return logits

@@ -69,8 +69,8 @@ class BasicBlock(Block):
 
     def branch(self, x: Tensor) -> Tensor:
         x = relu(self.bn1(self.conv1(x)), inplace=True)
-        x = self.bn2(self.conv2(x))
-        return x
+        f: Tensor = self.bn2(self.conv2(x))
+        return f
 
 
 class Bottleneck(Block):
@@ -87,8 +87,8 @@ class Bottleneck(Block):
     def branch(self, x: Tensor) -> Tensor:
         x = relu(self.bn1(self.conv1(x)), inplace=True)
         x = relu(self.bn2(self.conv2(x)), inplace=True)
-        x = self.bn3(self.conv3(x))
-        return x
+        f: Tensor = self.bn3(self.conv3(x))
+        return f
 
 
 class Stage(nn.Sequential):

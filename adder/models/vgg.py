@@ -18,5 +18,5 @@ class VGGSmall(nn.Module):
         self.fc = nn.Linear(in_channels * 4 * 4, num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        x = self.fc(self.features(x).flatten(1))
-        return x
+        logits: Tensor = self.fc(self.features(x).flatten(1))
+        return logits

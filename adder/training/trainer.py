@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -47,14 +48,12 @@ class Trainer:
         # Decay would pull k to 0, which is the plain network under Adams but not under LM.
         coefficients = shortcut_coefficients(model).values()
         undecayed = set(map(id, coefficients))
+        groups: list[dict[str, Any]] = [
+            {"params": [parameter for parameter in model.parameters() if id(parameter) not in undecayed]},
+            {"params": list(coefficients), "weight_decay": 0},
+        ]
         self.optimizer = torch.optim.SGD(
-            [
-                {"params": [parameter for parameter in model.parameters() if id(parameter) not in undecayed]},
-                {"params": list(coefficients), "weight_decay": 0},
-            ],
-            self.recipe.learning_rate,
-            momentum=self.recipe.momentum,
-            weight_decay=self.recipe.weight_decay,
+            groups, self.recipe.learning_rate, momentum=self.recipe.momentum, weight_decay=self.recipe.weight_decay
         )
 
     def train_epoch(self, epoch: int, holdout: Dataset | None, report: Callable[[Progress], None] | None) -> Epoch:

@@ -1,6 +1,7 @@
 import argparse
 import collections
 import os
+import resource
 import sys
 import textwrap
 import zipfile
@@ -215,6 +216,18 @@ def test_our_checkpoint_comes_back_whole(model, path):
     assert torch.equal(loaded.model(X), model(X))
     with pytest.raises(InputError, match="holds a resnet8"):
         load_model(path, "resnet20")
+
+
+def test_a_write_that_runs_out_of_room_keeps_the_old_checkpoint(model, path):
+    path.write_bytes(b"old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (100_000, limits[1]))
+    try:
+        with pytest.raises(InputError, match=r"cannot write .*too large"):
+            Checkpoint(model, Network("resnet8")).save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (list(path.parent.iterdir()), path.read_bytes()) == ([path], b"old")
 
 
 def test_the_format_1_sample_still_loads():
