@@ -1,0 +1,31 @@
+# Tests of the native library that need no Python. .ci/kernels and .ci/sanitizers build and run them.
+cmake_minimum_required(VERSION 3.19)
+project(adderctl_tests LANGUAGES CXX)
+
+set(SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
+
+set(CMAKE_CXX_STANDARD 17)
+if(NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release)
+endif()
+add_compile_options(-Wall -Wextra -ffp-contract=off)
+if(SANITIZE)
+  set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
+  add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all)
+  add_link_options(-fsanitize=${SANITIZE})
+endif()
+
+get_filename_component(runtime ../../runtime ABSOLUTE)
+add_subdirectory(${runtime} runtime EXCLUDE_FROM_ALL)
+if(ADDERCTL_WERROR)
+  add_compile_options(-Werror)
+endif()
+include_directories(${runtime}/src)
+find_package(Threads REQUIRED)
+
+add_executable(kernel_test cases.cc kernel_test.cc reference.cc)
+target_link_libraries(kernel_test PRIVATE adderctl_static Threads::Threads)
+if(NOT SANITIZE AND NOT APPLE)
+  target_sources(kernel_test PRIVATE guarded_heap.cc)
+  target_link_options(kernel_test PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=free)
+endif()
