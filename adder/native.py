@@ -121,7 +121,7 @@ def input_gradient(
     if grad.shape[:2] != (x.shape[0], weight.shape[0]):
         raise RuntimeError(f"adder layer: a gradient of shape {tuple(grad.shape)} does not fit the layer")
     grad = _channels_last(grad)
-    transposed = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    transposed = torch.unflatten(weight, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
 
     def correlate(rows: _Phase, columns: _Phase) -> Tensor:
         part = _channels_last(x[:, :, rows.inputs, columns.inputs])

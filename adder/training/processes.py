@@ -1,8 +1,8 @@
 """The processes of one run: a single one, or those that torchrun started."""
 
+import atexit
 import os
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -50,20 +50,19 @@ def is_leader() -> bool:
     return not _under_torchrun() or os.environ["RANK"] == "0"
 
 
-@contextmanager
-def join_processes(device_name: str | None) -> Iterator[Processes]:
+def join_processes(device_name: str | None) -> Processes:
     device = _choose_device(device_name)
     if not _under_torchrun():
-        yield Processes(device)
-        return
+        return Processes(device)
     if device.type == "cuda":
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
-    distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-    try:
-        yield Processes(device, distributed.get_rank(), distributed.get_world_size())
-    finally:
-        distributed.destroy_process_group()
+    if not distributed.is_initialized():
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        # The group must outlive the run. Were DistributedDataParallel its last owner, it would wait for gloo's
+        # threads while holding the interpreter lock, which they need.
+        atexit.register(distributed.destroy_process_group)
+    return Processes(device, distributed.get_rank(), distributed.get_world_size())
 
 
 def _under_torchrun() -> bool:

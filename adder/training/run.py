@@ -52,27 +52,27 @@ def train(
     if resume and overwrite:
         raise InputError("--resume and --overwrite contradict each other")
     run = RunFolder(folder)
-    with join_processes(device) as processes:
-        try:
-            stored = processes.on_leader(lambda: _stored_settings(run, request, resume, overwrite))
-            settings, trainer, holdout, test = _prepare(request, stored, run, processes, notify)
-            processes.on_leader(lambda: _claim(run, settings, stored is not None, overwrite))
-            history = _restore(run, settings, trainer)
-            plotted = time.monotonic()
-            for number in range(len(history) + 1, settings.recipe.epochs + 1):
-                try:
-                    history.append(trainer.train_epoch(number, holdout, on_step))
-                except CheckError as error:
-                    kept = f"{run.last} keeps epoch {len(history)}" if history else "no epoch had finished"
-                    raise CheckError(f"{error}, so the run stopped; {kept}. Try a lower learning rate") from error
-                if plot := time.monotonic() - plotted > PLOT_INTERVAL_SECONDS:
-                    plotted = time.monotonic()
-                processes.on_leader(lambda: _save(run, settings, trainer, history, plot))
-                if on_epoch:
-                    on_epoch(history[-1])
-            return processes.on_leader(lambda: _finish(run, settings, trainer, history, test))
-        finally:
-            run.unlock()
+    processes = join_processes(device)
+    try:
+        stored = processes.on_leader(lambda: _stored_settings(run, request, resume, overwrite))
+        settings, trainer, holdout, test = _prepare(request, stored, run, processes, notify)
+        processes.on_leader(lambda: _claim(run, settings, stored is not None, overwrite))
+        history = _restore(run, settings, trainer)
+        plotted = time.monotonic()
+        for number in range(len(history) + 1, settings.recipe.epochs + 1):
+            try:
+                history.append(trainer.train_epoch(number, holdout, on_step))
+            except CheckError as error:
+                kept = f"{run.last} keeps epoch {len(history)}" if history else "no epoch had finished"
+                raise CheckError(f"{error}, so the run stopped; {kept}. Try a lower learning rate") from error
+            if plot := time.monotonic() - plotted > PLOT_INTERVAL_SECONDS:
+                plotted = time.monotonic()
+            processes.on_leader(lambda: _save(run, settings, trainer, history, plot))
+            if on_epoch:
+                on_epoch(history[-1])
+        return processes.on_leader(lambda: _finish(run, settings, trainer, history, test))
+    finally:
+        run.unlock()
 
 
 def _stored_settings(run: RunFolder, request: Request, resume: bool, overwrite: bool) -> Settings | None:

@@ -9,11 +9,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from torch import distributed
-from torch.nn.parallel import DistributedDataParallel
 from training.updates import assert_is_the_plain_update, loss_of, network, update_of
 
 from adder.checkpoint import load_model
+from adder.training.processes import join_processes
 from adder_cli.main import main
 from adder_runtime.data import open_dataset
 
@@ -26,11 +25,13 @@ def finished(tmp_path_factory):
     torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--local-addr=127.0.0.1"]
     torchrun += ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0"]
     environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[1]), "OMP_NUM_THREADS": "1"}
-    done = subprocess.run(
-        [*torchrun, __file__], cwd=folder, env=environment, capture_output=True, text=True, timeout=200
-    )
-    assert done.returncode == 0, done.stderr
-    return folder, done.stdout
+    with subprocess.Popen([*torchrun, __file__], cwd=folder, env=environment, stdout=subprocess.PIPE) as process:
+        try:
+            printed, _ = process.communicate(timeout=120)
+        finally:
+            process.terminate()  # unlike a kill, this lets torchrun stop its workers
+    assert process.returncode == 0
+    return folder, printed
 
 
 def test_two_processes_make_the_update_of_one(finished):
@@ -45,11 +46,25 @@ def test_the_train_command_runs_under_torchrun(finished):
 
 
 if __name__ == "__main__":
-    rank = int(os.environ["RANK"])
-    distributed.init_process_group("gloo", store=distributed.FileStore("rendezvous", 2), rank=rank, world_size=2)
+    processes = join_processes("cpu")
     model, x, target = network()
-    parallel = DistributedDataParallel(model)
-    loss_of(parallel, x[rank::2], target[rank::2]).backward()
-    torch.save(update_of(model, torch.optim.SGD(model.parameters(), lr=1).step), f"update{rank}.pt")
-    distributed.destroy_process_group()
-    main(["train", "--arch", "resnet8", "--data", "digits.npz", "--epochs", "4", "-o", "run", "--json"])
+    parallel = processes.synchronised(model)
+    loss_of(parallel, x[processes.rank :: 2], target[processes.rank :: 2]).backward()
+    torch.save(update_of(model, torch.optim.SGD(model.parameters(), lr=1).step), f"update{processes.rank}.pt")
+    del parallel
+    main(
+        [
+            "train",
+            "--arch",
+            "resnet8",
+            "--data",
+            "digits.npz",
+            "--epochs",
+            "4",
+            "--device",
+            "cpu",
+            "-o",
+            "run",
+            "--json",
+        ]
+    )

@@ -39,5 +39,6 @@ def bundle(
     written = write_bundle(model, platform, out, size=sides, ndk=ndk, aar=onnxruntime_aar, progress=output.progress)
     output.result(written)
     output.table(("file", ">size"), ((name, format_bytes(count)) for name, count in written.files.items()))
-    output.line(f"\nWrote {format_bytes(written.bytes)} to {out}. Copy the folder to the device, and run in it:")
+    output.line()
+    output.line(f"Wrote {format_bytes(written.bytes)} to {out}. Copy the folder to the device, and run in it:")
     output.line(f"  {CHECK_COMMAND}")
