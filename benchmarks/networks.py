@@ -77,18 +77,21 @@ NETWORKS = {
 }
 
 
-def one_layer(inputs: int, outputs: int, size: int, kernel: int = 3, **settings: int) -> Network:
-    """A global mean follows, so that writing a large float output does not hide the layer."""
+def one_layer(inputs: int, outputs: int, size: int, kernel: int = 3, signed: bool = False, **settings: int) -> Network:
+    """Between a 1x1 stem and a global mean, so that converting large float tensors does not hide the layer."""
+    first = inputs <= 3
 
     def build() -> nn.Module:
+        before = [] if first else [nn.Conv2d(3, inputs, 1), nn.Identity() if signed else nn.ReLU()]
         layer = AdderConv2d(inputs, outputs, kernel, padding=kernel // 2 * settings.get("dilation", 1), **settings)  # type: ignore[arg-type]
-        return nn.Sequential(layer, nn.BatchNorm2d(outputs), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
+        return nn.Sequential(*before, layer, nn.BatchNorm2d(outputs), nn.ReLU(), nn.AdaptiveAvgPool2d(1))
 
-    return Network(build, (inputs, size, size))
+    return Network(build, (inputs if first else 3, size, size))
 
 
 LAYERS = {
     "3x3": one_layer(64, 64, 56),
+    "signed-input": one_layer(64, 64, 56, signed=True),
     "1x1": one_layer(128, 256, 28, 1),
     "5x5": one_layer(32, 64, 28, 5),
     "7x7": one_layer(32, 32, 28, 7),

@@ -22,7 +22,8 @@ if(ANDROID)
 endif()
 
 add_library(adderctl_objects OBJECT
-  src/dispatch.cc src/job.cc src/layer.cc src/node.cc src/operators.cc src/training.cc src/isa/portable.cc)
+  src/dispatch.cc src/job.cc src/layer.cc src/node.cc src/operators.cc src/run.cc src/training.cc
+  src/isa/portable.cc)
 target_include_directories(adderctl_objects PUBLIC include)
 
 function(add_instruction_set name)

@@ -162,8 +162,9 @@ _MAX = """
 
 _MEAN = f"""
     axes = Constant<value_ints=[1, 2]>()
-    x = {_FLOAT}(X)
-    total = ReduceSum(x, axes)
+    x = {_DOUBLE}(X)
+    exact = ReduceSum(x, axes)
+    total = {_FLOAT}(exact)
     size = Shape<start=1, end=3>(X)
     count_int = ReduceProd(size)
     count = {_FLOAT}(count_int)

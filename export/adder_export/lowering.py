@@ -106,10 +106,12 @@ class Lowering:
         return [node.outputs[0], *(value for value in node.outputs[1:] if value.uses() or value.is_graph_output())]
 
     def turn_back(self, counterpart: ir.Value, shape: Sequence[Dimension]) -> ir.Value:
-        if len(shape) == 4:
-            result = self.build.transpose(counterpart, TO_CHANNELS_FIRST)
-        else:
+        if len(shape) == 2:
             result = self.build.op("Flatten", counterpart)
+        elif tuple(shape[2:]) == (1, 1):
+            result = self.build.reshape(counterpart, *shape[1:], batch=shape[0])
+        else:
+            result = self.build.transpose(counterpart, TO_CHANNELS_FIRST)
         result.shape = ir.Shape(shape)
         self.counterparts[result] = counterpart
         return result
@@ -117,11 +119,13 @@ class Lowering:
     def channels_last(self, value: ir.Value) -> ir.Value:
         if value not in self.counterparts:
             batch, channels, *size = dimensions(value)
-            self.counterparts[value] = (
-                self.build.transpose(value, TO_CHANNELS_LAST)
-                if size
-                else self.build.reshape(value, 1, 1, channels, batch=batch)
-            )
+            if size in ([], [1, 1]):
+                source = value
+                while (node := source.producer()) and is_standard(node, "Reshape", "Flatten"):
+                    source = operands(node)[0]
+                self.counterparts[value] = self.build.reshape(source, 1, 1, channels, batch=batch)
+            else:
+                self.counterparts[value] = self.build.transpose(value, TO_CHANNELS_LAST)
         return self.counterparts[value]
 
     def emit(self, node: ir.Node, layer: Layer, *inputs: ir.Value) -> Lowered:

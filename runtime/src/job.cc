@@ -16,6 +16,8 @@ constexpr int64_t kChunkVectors = 384;         // of sums, between the microkern
 // In a deep layer the sums matter less than reading the weights only once.
 constexpr int64_t kDeepSteps = 128, kDeepChunkPixels = 288;
 constexpr int64_t kEnoughItems = 8;
+constexpr int64_t kSparseBandPixels = 288, kLeastSparseSlice = 128;
+constexpr int64_t kSparseChannels = 512;  // whose planes stay in the second-level cache
 
 // How one axis of the input maps to the staged band.
 struct Sampling {
@@ -49,12 +51,16 @@ class Job {
       : layer_(layer),
         spec_(layer.spec_),
         kernel_(*layer.kernel_),
+        sparse_(layer.kernels_->sparse_adder),
         lanes_(layer.kernels_->lanes),
         tensors_(tensors),
-        rows_(whole_image() ? Axis{tensors.height} : spec_.rows, tensors.height),
-        columns_(whole_image() ? Axis{tensors.width} : spec_.columns, tensors.width),
+        rows_(spec_.rows, tensors.height),
+        columns_(layer.merged_columns_ > 1 ? Sampling({}, tensors.out_width) : Sampling(spec_.columns, tensors.width)),
         staged_columns_(columns_.staged(0, tensors.out_width)),
-        steps_(whole_image() ? tensors.height * tensors.width : layer.steps_),
+        unmerged_columns_(layer.merged_columns_ > 1
+                              ? Sampling(spec_.columns, tensors.width).staged(0, tensors.out_width)
+                              : StagedAxis{}),
+        steps_(layer.steps_),
         panels_(ceil_div(layer.group_blocks_, kPanelBlocks)) {}
 
   Error run(const Threads& threads) {
@@ -69,32 +75,37 @@ class Job {
   }
 
  private:
-  struct Scratch {
-    uint8_t* staged;
-    float *sums, *window_sums;
-    int32_t* windows;
+  struct Segments {
     Run* runs;
-    uint32_t* segment_runs;  // where each segment's runs start
+    uint32_t* starts;  // of each segment's runs
+  };
+
+  struct Scratch {
+    uint8_t *staged, *unmerged;
+    float *sums, *window_sums, *rows, *planes;
+    int32_t* windows;
+    Segments dense, sparse;
   };
 
   // Output pixels [first, first + count) of the whole batch.
   struct Band {
     int64_t first, count;
+    bool sparse;
   };
-
-  bool whole_image() const { return spec_.reduction == Reduction::kMean; }
 
   Error plan() {
     const int64_t width = tensors_.out_width, height = tensors_.out_height;
-    const int64_t row_bytes = product(staged_columns_.count, layer_.pixel_bytes_);
+    const int64_t row_bytes =
+        greater(product(staged_columns_.count, layer_.pixel_bytes_), unmerged_columns_.count * spec_.in_channels);
     if (product(row_bytes, rows_.staged_count(1)) > kMaxElements) return "one padded row of windows exceeds 2 GiB";
     const int64_t pixel_steps = steps_ * layer_.group_blocks_;
     total_steps_ = product(tensors_.batch, height, width, layer_.groups_, pixel_steps);
 
-    const int64_t wanted = greater(kBandPixels, 2 * kItemSteps / pixel_steps);
+    const int64_t enough = layer_.sparse_segments_ ? kSparseBandPixels : kBandPixels;
+    const int64_t wanted = greater(enough, 2 * kItemSteps / pixel_steps);
     const auto pixels_in = [&](int64_t bytes) { return bytes * width / (row_bytes * rows_.stride); };
     const int64_t pixels = greater(lesser(wanted, pixels_in(kSmallBandBytes)),
-                                   lesser(kBandPixels, greater(kLeastBandPixels, pixels_in(kBandBytes))));
+                                   lesser(enough, greater(kLeastBandPixels, pixels_in(kBandBytes))));
     // Rows that two bands share are staged twice, so a band is no shorter than half of them.
     const int64_t shared_rows = lesser(rows_.staged_count(1) / rows_.stride / 2, 16 * kBandBytes / row_bytes);
     band_rows_ = ceil_div(height, ceil_div(height, greater(ceil_div(pixels, width), shared_rows)));
@@ -106,6 +117,9 @@ class Job {
     const int64_t stagings = ceil_div(tensors_.batch, band_images_) * image_bands_ * layer_.groups_;
     const int64_t wanted_slices = lesser(ceil_div(4 * kEnoughItems, stagings), total_steps_ / stagings / kItemSteps);
     slice_panels_ = stagings >= kEnoughItems ? panels_ : ceil_div(panels_, greater(1, wanted_slices));
+    may_be_sparse_ = layer_.sparse_segments_ && band_images_ * band_rows_ * width >= sparse_.least_pixels;
+    // Each slice transposes the input anew.
+    if (may_be_sparse_) slice_panels_ = greater(slice_panels_, kLeastSparseSlice / (kPanelBlocks * lanes_));
     slices_ = ceil_div(panels_, slice_panels_);
     items_ = stagings * slices_;
     return nullptr;
@@ -119,51 +133,59 @@ class Job {
     Buffer memory;
     Scratch scratch;
     if (!allocate(memory, scratch)) return __atomic_store_n(&out_of_memory_, true, __ATOMIC_RELAXED);
-    list_runs(scratch);
+    const int64_t step_bytes = kernel_.depth_step * layer_.staged_size_;
+    list_runs(scratch.dense, layer_.segment_steps_ * step_bytes);
+    if (may_be_sparse_) list_runs(scratch.sparse, layer_.sparse_segment_steps_ * sizeof(float));
     Band band = {};
     for (int64_t staged = -1; item < items_; item = claim()) {
       const int64_t staging = item / slices_, group = staging % layer_.groups_;
       if (staging != staged) band = stage(scratch, staging / layer_.groups_, group);
       staged = staging;
-      const int64_t first = item % slices_ * slice_panels_;
-      for (int64_t panel = first; panel < lesser(panels_, first + slice_panels_); ++panel) {
-        compute(scratch, band, group, panel * kPanelBlocks);
+      const int64_t first = item % slices_ * slice_panels_, end = lesser(panels_, first + slice_panels_);
+      if (band.sparse) {
+        const int64_t panel = kPanelBlocks * lanes_;
+        compute_sparse(scratch, band, group, first * panel, lesser(end * panel, layer_.group_outputs_));
+      } else {
+        for (int64_t panel = first; panel < end; ++panel) compute(scratch, band, group, panel * kPanelBlocks);
       }
     }
   }
 
   bool allocate(Buffer& memory, Scratch& scratch) const {
     const int64_t staged_pixels = band_images_ * rows_.staged_count(band_rows_) * staged_columns_.count;
-    int64_t size = 0;
-    const auto reserve = [&](int64_t bytes) {
-      const int64_t start = size;
-      size += round_up(bytes, kCacheLine) + kCacheLine;
-      return start;
+    const int64_t tile = may_be_sparse_ ? sparse_.tile_pixels : 0;
+    const int64_t chunk = (steps_ >= kDeepSteps ? kDeepChunkPixels * kPanelBlocks : kChunkVectors) * lanes_;
+    const auto lay_out = [&](auto place) {
+      place(scratch.sums, greater(chunk, tile * kPanelBlocks * lanes_));
+      place(scratch.window_sums, kernel_.window_sums ? staged_pixels : 0);
+      place(scratch.windows, band_images_ * band_rows_ * tensors_.out_width);
+      place(scratch.dense.runs, rows_.taps * columns_.taps + layer_.segments_);
+      place(scratch.dense.starts, layer_.segments_ + 1);
+      place(scratch.sparse.runs, tile ? rows_.taps * columns_.taps + layer_.sparse_segments_ : 0);
+      place(scratch.sparse.starts, layer_.sparse_segments_ + 1);
+      place(scratch.rows, (layer_.sparse_segment_steps_ + 3) * tile);
+      place(scratch.planes, lesser(kSparseChannels, layer_.group_blocks_ * lanes_) * tile);
+      place(scratch.unmerged,
+            rows_.staged_count(band_rows_) * unmerged_columns_.count * spec_.in_channels + kSlackBytes);
+      place(scratch.staged, staged_pixels * layer_.pixel_bytes_ + kSlackBytes);
     };
-    const int64_t sums =
-        reserve((steps_ >= kDeepSteps ? kDeepChunkPixels * kPanelBlocks : kChunkVectors) * lanes_ * sizeof(float));
-    const int64_t window_sums = reserve(kernel_.window_sums ? staged_pixels * sizeof(float) : 0);
-    const int64_t windows = reserve(band_images_ * band_rows_ * tensors_.out_width * sizeof(int32_t));
-    const int64_t runs = reserve((rows_.taps * columns_.taps + layer_.segments_) * sizeof(Run));
-    const int64_t segment_runs = reserve((layer_.segments_ + 1) * sizeof(uint32_t));
-    const int64_t staged = reserve(staged_pixels * layer_.pixel_bytes_ + kSlackBytes);
+    const auto room = [](auto* part, int64_t count) { return round_up(count * sizeof *part, kCacheLine) + kCacheLine; };
+    int64_t size = 0;
+    lay_out([&](auto*& part, int64_t count) { size += room(part = nullptr, count); });
     if (!memory.allocate(size)) return false;
-    uint8_t* const base = memory.data();
-    scratch = {base + staged,
-               reinterpret_cast<float*>(base + sums),
-               reinterpret_cast<float*>(base + window_sums),
-               reinterpret_cast<int32_t*>(base + windows),
-               reinterpret_cast<Run*>(base + runs),
-               reinterpret_cast<uint32_t*>(base + segment_runs)};
+    uint8_t* next = memory.data();
+    lay_out([&](auto*& part, int64_t count) {
+      part = reinterpret_cast<decltype(+part)>(next);
+      next += room(part, count);
+    });
     return true;
   }
 
   // The bytes of a window in the order of the packed weights, cut wherever a segment ends.
-  void list_runs(const Scratch& scratch) const {
-    const int64_t step_bytes = kernel_.depth_step * layer_.staged_size_;
+  void list_runs(const Segments& list, int64_t segment_bytes) const {
     const int64_t joined = columns_.dilation == 1 && !layer_.depthwise_ ? columns_.taps : 1;
-    const int64_t run_bytes = layer_.depthwise_ ? step_bytes : joined * layer_.pixel_bytes_;
-    const int64_t segment_bytes = (whole_image() ? steps_ : layer_.segment_steps_) * step_bytes;
+    const int64_t run_bytes =
+        layer_.depthwise_ ? kernel_.depth_step * layer_.staged_size_ : joined * layer_.pixel_bytes_;
     uint32_t runs = 0, segments = 0;
     int64_t room = 0;
     for (int64_t row = 0; row < rows_.taps; ++row) {
@@ -172,17 +194,34 @@ class Job {
             (row * rows_.dilation * staged_columns_.count + column * columns_.dilation) * layer_.pixel_bytes_;
         for (const int64_t end = begin + run_bytes; begin < end;) {
           if (room == 0) {
-            scratch.segment_runs[segments++] = runs;
+            list.starts[segments++] = runs;
             room = segment_bytes;
           }
           const int64_t bytes = lesser(room, end - begin);
-          scratch.runs[runs++] = {uint32_t(begin), uint32_t(begin + bytes)};
+          list.runs[runs++] = {uint32_t(begin), uint32_t(begin + bytes)};
           begin += bytes;
           room -= bytes;
         }
       }
     }
-    scratch.segment_runs[segments] = runs;
+    list.starts[segments] = runs;
+  }
+
+  // Pads the band with its pixels packed, and then copies each window's row as one pixel.
+  void stage_merged(const StageArgs& band, uint8_t* unmerged) const {
+    StageArgs args = band;
+    args.columns = unmerged_columns_;
+    args.staged = unmerged;
+    args.staged_pixel_bytes = band.channels;
+    layer_.kernels_->stage[layer_.conversion_](args);
+    args = band;
+    args.image = unmerged;
+    args.row_bytes = unmerged_columns_.count * band.channels;
+    args.tensor_end = unmerged + band.rows.count * args.row_bytes + kSlackBytes;
+    args.channels *= layer_.merged_columns_;
+    args.rows = {0, 1, band.rows.count, 0, band.rows.count};
+    args.columns.step = spec_.columns.stride;
+    layer_.kernels_->stage[kCopyBytes](args);
   }
 
   Band stage(const Scratch& scratch, int64_t band, int64_t group) const {
@@ -205,7 +244,8 @@ class Job {
                       size_t(layer_.pixel_bytes_)};
     const int64_t pitch = staged_columns_.count, image_pixels = args.rows.count * pitch;
     for (int64_t image = 0; image < images; ++image) {
-      layer_.kernels_->stage[layer_.conversion_](args);
+      layer_.merged_columns_ > 1 ? stage_merged(args, scratch.unmerged)
+                                 : layer_.kernels_->stage[layer_.conversion_](args);
       layer_.kernels_->list_windows(scratch.windows + image * rows * width, int32_t(image * image_pixels),
                                     int32_t(rows), int32_t(rows_.stride * pitch), int32_t(width),
                                     int32_t(columns_.stride));
@@ -220,7 +260,48 @@ class Job {
                            {size_t(columns_.dilation), size_t(rows_.dilation * pitch)},
                            scratch.window_sums});
     }
-    return {(first_image * tensors_.out_height + first_row) * width, images * rows * width};
+    const int64_t count = images * rows * width;
+    const bool sparse =
+        may_be_sparse_ && count >= sparse_.least_pixels &&
+        (spec_.input_relu || !layer_.kernels_->any_negative(reinterpret_cast<const float*>(scratch.staged),
+                                                            images * image_pixels * layer_.group_inputs_));
+    return {(first_image * tensors_.out_height + first_row) * width, count, sparse};
+  }
+
+  // A group's outputs [first, end) over one band, in tiles of about equal size.
+  void compute_sparse(const Scratch& scratch, Band band, int64_t group, int64_t first, int64_t end) const {
+    for (; first < end; first += kSparseChannels) {
+      const int64_t channels = lesser(kSparseChannels, end - first);
+      for (int64_t done = 0, count; done < band.count; done += count) {
+        const int64_t left = band.count - done;
+        count = lesser(left, round_up(ceil_div(left, ceil_div(left, sparse_.tile_pixels)), lanes_));
+        SparseArgs args;
+        args.staged = scratch.staged;
+        args.pixel_bytes = layer_.pixel_bytes_;
+        args.windows = scratch.windows + done;
+        args.pixel_count = count;
+        args.weights = layer_.sparse_weights_.data<SparseWeight>();
+        args.channels = channels;
+        args.rows = scratch.rows;
+        args.planes = scratch.planes;
+        for (int64_t segment = 0; segment < layer_.sparse_segments_; ++segment) {
+          args.runs = scratch.sparse.runs + scratch.sparse.starts[segment];
+          args.runs_end = scratch.sparse.runs + scratch.sparse.starts[segment + 1];
+          args.starts = layer_.sparse_starts_.data<uint32_t>() +
+                        (group * layer_.sparse_segments_ + segment) * layer_.group_outputs_ + first;
+          args.accumulate = segment > 0;
+          sparse_.reduce(args);
+        }
+        for (int64_t at = 0; at < channels; at += args.channels) {
+          const int64_t channel = group * layer_.group_outputs_ + first + at;
+          args.channels = lesser(kPanelBlocks * lanes_, channels - at);
+          args.planes = scratch.planes + at * sparse_.tile_pixels;
+          sparse_.to_pixels(args, scratch.window_sums, scratch.sums);
+          layer_.finish(tensors_, scratch.sums, count, channel, args.channels,
+                        (band.first + done) * spec_.out_channels + channel);
+        }
+      }
+    }
   }
 
   // One panel over one band, a chunk of pixels at a time.
@@ -240,7 +321,7 @@ class Job {
         }
       }
       reduce(scratch, done, count, group, first_block, blocks);
-      finish(scratch, count, channel, channels, element);
+      layer_.finish(tensors_, scratch.sums, count, channel, channels, element);
     }
   }
 
@@ -251,7 +332,6 @@ class Job {
     args.windows = scratch.windows + first;
     args.pixel_count = count;
     args.window_sums = scratch.window_sums;
-    args.taps = float(steps_);
     args.sums_stride = blocks * lanes_;
     for (int64_t done = 0; done < blocks; done += kernel_.max_blocks) {
       const int64_t block = first_block + done, width = lesser(kernel_.max_blocks, blocks - done);
@@ -261,8 +341,8 @@ class Job {
       const uint8_t* const weights =
           layer_.weights_.data() + (group * layer_.group_blocks_ + block) * layer_.steps_ * layer_.block_step_bytes_;
       for (int64_t segment = 0; segment < layer_.segments_; ++segment) {
-        args.runs = scratch.runs + scratch.segment_runs[segment];
-        args.runs_end = scratch.runs + scratch.segment_runs[segment + 1];
+        args.runs = scratch.dense.runs + scratch.dense.starts[segment];
+        args.runs_end = scratch.dense.runs + scratch.dense.starts[segment + 1];
         args.weights = weights + segment * args.weight_bytes;
         args.seeds = layer_.seeds_.data<float>() +
                      ((group * layer_.segments_ + segment) * layer_.group_blocks_ + block) * lanes_;
@@ -272,67 +352,25 @@ class Job {
     }
   }
 
-  void finish(const Scratch& scratch, int64_t count, int64_t channel, int64_t channels, int64_t element) const {
-    const auto& by_residual_count = layer_.kernels_->finish[spec_.byte_input][spec_.byte_output];
-    const int64_t input_offset = element * (spec_.byte_input ? 1 : 4), offset = element * (spec_.byte_output ? 1 : 4);
-    FinishArgs args = {scratch.sums,
-                       size_t(count),
-                       size_t(channels),
-                       layer_.coefficient(kScale, channel),
-                       layer_.coefficient(kBias, channel),
-                       {},
-                       {},
-                       static_cast<uint8_t*>(tensors_.output) + offset,
-                       size_t(spec_.out_channels),
-                       spec_.min,
-                       spec_.max};
-    int residuals = 0;
-    for (int i = 0; i < 2; ++i) {
-      if (!layer_.reads_residual(i)) continue;
-      args.weights[residuals] = layer_.coefficient(i ? kSecondWeight : kFirstWeight, channel);
-      args.residuals[residuals++] = static_cast<const uint8_t*>(tensors_.residuals[i]) + input_offset;
-    }
-    by_residual_count[residuals](args);
-    if (!tensors_.branch) return;
-    args.scale = layer_.coefficient(kBranchScale, channel);
-    args.bias = layer_.coefficient(kBranchBias, channel);
-    args.output = static_cast<uint8_t*>(tensors_.branch) + offset;
-    args.min = -__builtin_inff();
-    args.max = __builtin_inff();
-    by_residual_count[0](args);
-  }
-
   const Layer& layer_;
   const LayerSpec& spec_;
   const Microkernel& kernel_;
+  const SparseKernel& sparse_;
   const int64_t lanes_;
   const Tensors& tensors_;
   const Sampling rows_, columns_;
-  const StagedAxis staged_columns_;
+  const StagedAxis staged_columns_, unmerged_columns_;
   const int64_t steps_, panels_;
   int64_t total_steps_ = 0, band_rows_ = 0, band_images_ = 0, image_bands_ = 0;
   int64_t slice_panels_ = 0, slices_ = 0, items_ = 0;
+  bool may_be_sparse_ = false;
   // On a line of its own, since every worker writes it.
   alignas(kCacheLine) int64_t next_item_ = 0;
   bool out_of_memory_ = false;
 };
 
-Error Layer::check(const Tensors& tensors) const {
-  const int64_t sizes[] = {tensors.height, tensors.width, tensors.out_height, tensors.out_width};
-  for (int64_t size : sizes) {
-    if (size < 1 || size > kMaxExtent) return "an image's height and width must be from 1 to 2^24";
-  }
-  const int64_t image = greater(product(tensors.height, tensors.width, spec_.in_channels),
-                                product(tensors.out_height, tensors.out_width, spec_.out_channels));
-  if (image > kMaxElements) return "one image may have at most 2^31 - 1 elements";
-  if (tensors.batch < 0 || product(tensors.batch, image) > kMaxBatchElements) {
-    return "a batch may have at most 2^36 elements";
-  }
-  return nullptr;
-}
-
-Error Layer::run(const Tensors& tensors, const Threads& threads) const {
-  return tensors.batch == 0 ? nullptr : Job(*this, tensors).run(threads);
+Error Layer::run_windows(const Tensors& tensors, const Threads& threads) const {
+  return Job(*this, tensors).run(threads);
 }
 
 }  // namespace adderctl

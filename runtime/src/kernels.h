@@ -12,6 +12,7 @@ namespace adderctl {
 
 // A block is one vector of output channels; a panel, the unit that `finish` works on, is up to this many blocks.
 constexpr int kPanelBlocks = 4;
+constexpr int kMostLanes = 16;
 // Kernels may read and write this far past the end of a scratch buffer (never of a tensor).
 constexpr size_t kSlackBytes = 1024;
 
@@ -70,7 +71,6 @@ struct TileArgs {
   size_t weight_bytes;     // what follows them is needed next, and gets prefetched
   const float* seeds;      // one per channel; integer kernels read them as int32
   const float* window_sums;
-  float taps;
   float* sums;
   size_t sums_stride;
   bool accumulate;  // a later segment of the depth: add to `sums`
@@ -93,6 +93,34 @@ struct Microkernel {
   void (*reduce[kPanelBlocks])(const TileArgs&);  // by block count, less one
 };
 
+// A weight above zero, and where its input starts in a segment's `rows`.
+struct __attribute__((packed)) SparseWeight {
+  float value;
+  uint16_t row;
+};
+
+// One segment of the depth, for one tile of pixels. A row or a plane has room for a whole tile.
+struct SparseArgs {
+  const uint8_t* staged;
+  size_t pixel_bytes;
+  const int32_t* windows;
+  size_t pixel_count;
+  const Run *runs, *runs_end;
+  const SparseWeight* weights;
+  const uint32_t* starts;  // of each channel's weights, and their end
+  size_t channels;
+  float* rows;    // the segment's inputs, as [step][pixel]
+  float* planes;  // the min terms, as [channel][pixel]
+  bool accumulate;
+};
+
+struct SparseKernel {
+  int tile_pixels, segment_steps;
+  int least_pixels, least_channels;  // below these, the dense kernel is faster
+  void (*reduce)(const SparseArgs&);
+  void (*to_pixels)(const SparseArgs&, const float* window_sums, float* sums);
+};
+
 // y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
 // multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped.
 struct FinishArgs {
@@ -112,18 +140,30 @@ struct PlaneArgs {
   uint8_t* pixels;
 };
 
+// One panel of channels over one image.
+struct MeanArgs {
+  const uint8_t* image;  // at the panel's first channel
+  const uint8_t* tensor_end;
+  size_t pixel_count, stride, channels;
+  float* means;  // whole blocks
+};
+
 struct KernelSet {
   const char* name;
   int lanes;
   Microkernel adder, dense, byte_adder, byte_dense, gradient;
-  Microkernel narrow_adder, narrow_byte_adder;                                      // for one block of channels
-  Microkernel depthwise_adder, depthwise_dense, depthwise_gradient, maximum, mean;  // on floats
+  Microkernel narrow_adder, narrow_byte_adder;                                // for one block of channels
+  Microkernel depthwise_adder, depthwise_dense, depthwise_gradient, maximum;  // on floats
+  SparseKernel sparse_adder;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step
   void (*list_windows)(int32_t* windows, int32_t first, int32_t rows, int32_t row_step, int32_t columns,
                        int32_t column_step);
   void (*finish[2][2][3])(const FinishArgs&);  // by byte residuals, byte output and residual count
-  void (*quantize_planes)(const PlaneArgs&);
+  bool (*quantize_planes)(const PlaneArgs&);   // false if a value is NaN or infinite
+  void (*mean[2])(const MeanArgs&);            // of floats, and of bytes
+  bool (*any_negative)(const float* values, size_t count);
+  bool (*any_non_finite)(const float* values, size_t count);
 };
 
 extern const KernelSet kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kNeonDot;

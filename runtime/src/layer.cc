@@ -4,6 +4,11 @@
 namespace adderctl {
 namespace {
 
+constexpr int64_t kExactProducts = (1 << 24) / (255 * 128);
+// Past these, what the sparse kernel skips does not pay for its transposing.
+constexpr int64_t kLeastSparseDepth = 24;
+constexpr double kMostSparseShare = 0.7;
+
 bool within(int64_t value, int64_t least) { return value >= least && value <= kMaxExtent; }
 
 double seed_term(Seed seed, double weight) {
@@ -44,7 +49,9 @@ Error LayerSpec::check() const {
 
 void Layer::choose_kernel() {
   const KernelSet& set = *kernels_;
-  depthwise_ = spec_.groups == spec_.in_channels && spec_.groups == spec_.out_channels;
+  const bool exact_in_floats = !spec_.byte_input || spec_.reduction != Reduction::kDense ||
+                               spec_.rows.kernel * spec_.columns.kernel <= kExactProducts;
+  depthwise_ = spec_.groups == spec_.in_channels && spec_.groups == spec_.out_channels && exact_in_floats;
   const bool bytes = spec_.byte_input && !depthwise_;
   switch (spec_.reduction) {
     case Reduction::kAdder:
@@ -61,12 +68,8 @@ void Layer::choose_kernel() {
     case Reduction::kGradient:
       kernel_ = depthwise_ ? &set.depthwise_gradient : &set.gradient;
       break;
-    case Reduction::kMaximum:
+    default:
       kernel_ = &set.maximum;
-      break;
-    case Reduction::kMean:
-      kernel_ = &set.mean;
-      break;
   }
   const bool narrows = memcmp(&spec_.narrowing, &kNoNarrowing, sizeof(Narrowing)) != 0;
   if (bytes) {
@@ -77,12 +80,15 @@ void Layer::choose_kernel() {
     conversion_ = spec_.input_relu ? kReluFloats : kernel_->window_sums ? kFoldInfinity : kCopyFloats;
   }
   staged_size_ = bytes ? 1 : 4;
+  const bool ragged = bytes && spec_.groups == 1 && spec_.in_channels < 16 && spec_.in_channels % kernel_->depth_step;
+  merged_columns_ = ragged && spec_.columns.dilation == 1 && spec_.columns.kernel <= 16 ? spec_.columns.kernel : 1;
 }
 
 template <class Stored, class Reader>
 void Layer::pack_weights(Reader weight) {
   const int64_t lanes = kernels_->lanes, depth_step = kernel_->depth_step, max_blocks = kernel_->max_blocks;
-  const int64_t taps = spec_.rows.kernel * spec_.columns.kernel, inputs = spec_.in_channels / spec_.groups;
+  const int64_t taps = spec_.rows.kernel * spec_.columns.kernel / merged_columns_;
+  const int64_t inputs = spec_.in_channels / spec_.groups * merged_columns_;
   for (int64_t group = 0; group < groups_; ++group) {
     const int64_t outputs = outputs_of(group), blocks = ceil_div(outputs, lanes);
     for (int64_t output = 0; output < outputs; ++output) {
@@ -112,6 +118,40 @@ void Layer::pack_weights(Reader weight) {
   }
 }
 
+// False if memory ran out.
+bool Layer::pack_sparse_weights(const float* weights) {
+  const SparseKernel& kernel = kernels_->sparse_adder;
+  const int64_t depth = spec_.weight_count() / spec_.out_channels;
+  if (group_outputs_ < kernel.least_channels || depth < kLeastSparseDepth) return true;
+  int64_t kept = 0;
+  for (int64_t i = 0; i < depth * spec_.out_channels; ++i) kept += weights[i] > 0;
+  if (kept > kMostSparseShare * spec_.weight_count()) return true;
+
+  sparse_segment_steps_ = round_up(ceil_div(depth, ceil_div(depth, kernel.segment_steps)), 4);
+  sparse_segments_ = ceil_div(depth, sparse_segment_steps_);
+  if (!sparse_weights_.allocate((kept + 1) * sizeof(SparseWeight)) ||
+      !sparse_starts_.allocate((sparse_segments_ * spec_.out_channels + 1) * sizeof(uint32_t))) {
+    return false;
+  }
+  SparseWeight* const packed = sparse_weights_.data<SparseWeight>();
+  uint32_t *start = sparse_starts_.data<uint32_t>(), count = 0;
+  for (int64_t group = 0; group < groups_; ++group) {
+    for (int64_t first = 0; first < depth; first += sparse_segment_steps_) {
+      const int64_t steps = lesser(sparse_segment_steps_, depth - first), row_size = kernel.tile_pixels;
+      for (int64_t output = 0; output < group_outputs_; ++output) {
+        const float* const source = weights + (group * group_outputs_ + output) * depth + first;
+        *start++ = count;
+        for (int64_t step = 0; step < steps; ++step) {
+          packed[count] = {source[step], uint16_t(step * row_size)};
+          count += source[step] > 0;
+        }
+      }
+    }
+  }
+  *start = count;
+  return true;
+}
+
 // The padding goes through the same conversion as the input.
 void Layer::stage_padding(const void* padding) {
   const size_t size = spec_.byte_input ? 1 : 4;
@@ -127,13 +167,23 @@ void Layer::stage_padding(const void* padding) {
 Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
   spec_ = spec;
   kernels_ = &kernels;
+  const size_t coefficient_bytes = kCoefficientCount * spec.out_channels * sizeof(float);
+  if (!coefficients_.allocate_zeros(coefficient_bytes + kCacheLine)) return kOutOfMemory;
+  memcpy(coefficients_.data(), constants.coefficients, coefficient_bytes);
+  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
+    reads_residual_[0] |= *coefficient(kFirstWeight, channel) != 0;
+    reads_residual_[1] |= *coefficient(kSecondWeight, channel) != 0;
+  }
+  if (spec.reduction == Reduction::kMean) return nullptr;
+
   choose_kernel();
   group_inputs_ = depthwise_ ? lesser(spec.in_channels, kPanelBlocks * kernels.lanes) : spec.in_channels / spec.groups;
   groups_ = ceil_div(spec.in_channels, group_inputs_);
   group_outputs_ = depthwise_ ? group_inputs_ : spec.out_channels / groups_;
   group_blocks_ = ceil_div(group_outputs_, kernels.lanes);
-  pixel_bytes_ = round_up(group_inputs_, kernel_->depth_step) * staged_size_;
-  steps_ = spec.rows.kernel * spec.columns.kernel * ceil_div(spec.in_channels / spec.groups, kernel_->depth_step);
+  pixel_bytes_ = round_up(group_inputs_ * merged_columns_, kernel_->depth_step) * staged_size_;
+  steps_ = spec.rows.kernel * spec.columns.kernel / merged_columns_ *
+           ceil_div(spec.in_channels / spec.groups * merged_columns_, kernel_->depth_step);
   // Without a ReLU, negative weights make the min identity's running sum large; shorter segments keep it precise.
   const int64_t most_steps = kernel_->segment_steps / (conversion_ == kFoldInfinity ? 4 : 1);
   segments_ = most_steps ? ceil_div(steps_, most_steps) : 1;
@@ -141,17 +191,10 @@ Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, con
   segments_ = ceil_div(steps_, segment_steps_);
   block_step_bytes_ = spec.has_weights() ? kernels.lanes * kernel_->depth_step * staged_size_ : 0;
 
-  const size_t coefficient_bytes = kCoefficientCount * spec.out_channels * sizeof(float);
   if (!weights_.allocate_zeros(groups_ * group_blocks_ * steps_ * block_step_bytes_) ||
       !seeds_.allocate_zeros(groups_ * segments_ * group_blocks_ * kernels.lanes * sizeof(float)) ||
-      !padding_.allocate_zeros(groups_ * pixel_bytes_ + kCacheLine) ||
-      !coefficients_.allocate_zeros(coefficient_bytes + kCacheLine)) {
+      !padding_.allocate_zeros(groups_ * pixel_bytes_ + kCacheLine)) {
     return kOutOfMemory;
-  }
-  memcpy(coefficients_.data(), constants.coefficients, coefficient_bytes);
-  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
-    reads_residual_[0] |= *coefficient(kFirstWeight, channel) != 0;
-    reads_residual_[1] |= *coefficient(kSecondWeight, channel) != 0;
   }
   if (constants.padding) stage_padding(constants.padding);
   if (!spec.has_weights()) return nullptr;
@@ -173,7 +216,8 @@ Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, con
   } else {
     depthwise_ ? pack_weights<float>(code) : pack_weights<uint8_t>(code);
   }
-  return nullptr;
+  const bool float_adder = !spec.byte_input && kernel_->window_sums;
+  return !float_adder || pack_sparse_weights(floats) ? nullptr : kOutOfMemory;
 }
 
 }  // namespace adderctl

@@ -59,14 +59,25 @@ struct Tensors {
   void* branch;  // the optional second output
 };
 
+constexpr Error kPoolFailed = "the host's thread pool failed";
+
 // The host's threads: run calls work(context, i) for each i below `count`, in any order, and waits.
 struct Threads {
   bool (*run)(const Threads&, size_t count, void (*work)(void* context, size_t i), void* context);
   const void* host;
   int64_t most;
-};
 
-constexpr Error kPoolFailed = "the host's thread pool failed";
+  // Calls work(first, end) over equal shares of `items`, each of which reads `item_values` values.
+  template <class Work>
+  Error share(int64_t items, int64_t item_values, Work work) const {
+    constexpr int64_t kTaskValues = 64 << 10;
+    const int64_t tasks = lesser(lesser(most, items), product(items, item_values) / kTaskValues);
+    if (tasks <= 1) return work(0, items), nullptr;
+    auto task = [&](int64_t index) { work(items * index / tasks, items * (index + 1) / tasks); };
+    const auto call = [](void* erased, size_t index) { (*static_cast<decltype(task)*>(erased))(index); };
+    return run(*this, tasks, call, &task) ? nullptr : kPoolFailed;
+  }
+};
 
 class Layer {
  public:
@@ -87,7 +98,13 @@ class Layer {
   void choose_kernel();
   template <class Stored, class Reader>
   void pack_weights(Reader weight);
+  bool pack_sparse_weights(const float* weights);
   void stage_padding(const void* padding);
+  Error run_windows(const Tensors& tensors, const Threads& threads) const;
+  Error run_mean(const Tensors& tensors, const Threads& threads) const;
+  // From the sums of `count` pixels and one panel to the outputs, the first of which is `element`.
+  void finish(const Tensors& tensors, const float* sums, int64_t count, int64_t channel, int64_t channels,
+              int64_t element) const;
   int64_t inputs_of(int64_t group) const { return lesser(group_inputs_, spec_.in_channels - group * group_inputs_); }
   int64_t outputs_of(int64_t group) const {
     return lesser(group_outputs_, spec_.out_channels - group * group_outputs_);
@@ -103,6 +120,8 @@ class Layer {
   // A depthwise layer runs as groups of one panel, whose lanes each read their own channel. The last may be narrower.
   bool depthwise_ = false;
   int64_t groups_ = 0, group_inputs_ = 0, group_outputs_ = 0, group_blocks_ = 0;
+  // With a few input channels, a staged pixel holds a whole row of a window, so that little of a step is padding.
+  int64_t merged_columns_ = 1;
   int64_t staged_size_ = 0, pixel_bytes_ = 0;  // of a staged value and a staged pixel
   int64_t steps_ = 0, segment_steps_ = 0, segments_ = 0, block_step_bytes_ = 0;
   bool reads_residual_[2] = {};
@@ -110,6 +129,10 @@ class Layer {
   Buffer seeds_;    // [group][segment][block][lane]
   Buffer padding_;  // [group][staged pixel]
   Buffer coefficients_;
+  // The sparse kernel's copy of the weights. It has no segments where that kernel could not win.
+  int64_t sparse_segments_ = 0, sparse_segment_steps_ = 0;
+  Buffer sparse_weights_;
+  Buffer sparse_starts_;  // [group][segment][output], and the end
 };
 
 }  // namespace adderctl

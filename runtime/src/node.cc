@@ -20,11 +20,7 @@ struct Tensor {
   }
 };
 
-bool all_finite(const void* values, int64_t count) {
-  bool finite = true;
-  for (int64_t i = 0; i < count; ++i) finite &= __builtin_isfinite(static_cast<const float*>(values)[i]);
-  return finite;
-}
+constexpr Error kNotFinite = "an input holds NaN or infinity, which 8 bits cannot stand for";
 
 struct Pool {
   ort::Api api;
@@ -150,20 +146,22 @@ class Node::Reader {
   OrtStatus* status_ = nullptr;
 };
 
+bool Node::all_finite(const void* floats, int64_t count) const {
+  return count == 0 || !kernels_->any_non_finite(static_cast<const float*>(floats), count);
+}
+
 OrtStatus* Node::load(const OrtKernelInfo* info) {
   Reader reader(*this, info, nullptr);
   size_t length = 0;
   if (OrtStatus* status = api_.KernelInfo_GetNodeName(info, static_cast<char*>(nullptr), &length)) return status;
   if (!reader.accept(name_.allocate_zeros(length + 1) ? nullptr : kOutOfMemory)) return reader.status();
   if (OrtStatus* status = api_.KernelInfo_GetNodeName(info, name_.data<char>(), &length)) return status;
-  const KernelSet* kernels = select_kernels();
-  if (reader.accept(kernels ? nullptr : kUnknownKernel)) {
-    op_.planes ? load_planes(reader, *kernels) : load_layer(reader, *kernels);
-  }
+  kernels_ = select_kernels();
+  if (reader.accept(kernels_ ? nullptr : kUnknownKernel)) op_.planes ? load_planes(reader) : load_layer(reader);
   return reader.status();
 }
 
-void Node::load_layer(Reader& reader, const KernelSet& kernels) {
+void Node::load_layer(Reader& reader) {
   LayerSpec spec;
   spec.reduction = op_.reduction;
   spec.byte_input = op_.byte_input;
@@ -210,14 +208,14 @@ void Node::load_layer(Reader& reader, const KernelSet& kernels) {
       return;
     reader.require(op_.byte_input || all_finite(weights.data, count), "'W' holds NaN or infinity");
   }
-  if (reader.require(all_finite(coefficients.data, kCoefficientCount * spec.out_channels),
-                     "'coefficients' holds NaN or infinity")) {
-    reader.accept(layer_.prepare(spec, {weights.data, padding.data, static_cast<float*>(coefficients.data)}, kernels));
+  if (!reader.status() && reader.require(all_finite(coefficients.data, kCoefficientCount * spec.out_channels),
+                                         "'coefficients' holds NaN or infinity")) {
+    reader.accept(
+        layer_.prepare(spec, {weights.data, padding.data, static_cast<float*>(coefficients.data)}, *kernels_));
   }
 }
 
-void Node::load_planes(Reader& reader, const KernelSet& kernels) {
-  kernels_ = &kernels;
+void Node::load_planes(Reader& reader) {
   const Tensor coefficients = reader.constant(1, "coefficients");
   plane_count_ = coefficients.shape[1];
   if (!reader.require(
@@ -253,12 +251,18 @@ void Node::compute_layer(Reader& reader) const {
   }
   Tensors tensors = {x.shape[0], x.shape[1], x.shape[2], shape[1], shape[2], x.data, {}, nullptr, nullptr};
   if (!reader.accept(layer_.check(tensors))) return;
+  const auto check_finite = [&](const Tensor& t) {
+    if (op_.byte_input || !op_.byte_output || reader.status()) return;
+    reader.accept(all_finite(t.data, t.shape[0] * t.shape[1] * t.shape[2] * t.shape[3]) ? nullptr : kNotFinite);
+  };
+  check_finite(x);
   for (int i = 0; i < 2; ++i) {
     if (!layer_.reads_residual(i)) continue;
     const char* name = i ? "B" : "A";
     const Tensor residual = reader.input(kFirstResidual + i, name);
     reader.require(residual.is(shape[0], shape[1], shape[2], shape[3]), "residual '%s' must have the output's shape",
                    name);
+    check_finite(residual);
     tensors.residuals[i] = residual.data;
   }
   tensors.output = reader.output(0, shape);
@@ -277,25 +281,21 @@ void Node::compute_planes(Reader& reader) const {
   const int64_t pixels = product(x.shape[2], x.shape[3]), all_pixels = product(x.shape[0], pixels);
   if (reader.status() || all_pixels == 0) return;
 
-  // Each task takes the same share of the batch's pixels, an image at a time.
-  constexpr int64_t kTaskElements = 32 << 10;
   const Pool pool = reader.pool();
-  const Threads threads = pool.threads();
-  const int64_t tasks = lesser(threads.most, ceil_div(all_pixels * plane_count_, kTaskElements));
-  const int64_t share = ceil_div(all_pixels, tasks);
   const float* const scale = plane_coefficients_.data<float>();
-  auto task = [&](int64_t index) {
-    for (int64_t at = index * share, end = lesser(all_pixels, at + share); at < end;) {
+  bool finite = true;
+  reader.accept(pool.threads().share(all_pixels, plane_count_, [&](int64_t at, int64_t end) {
+    while (at < end) {
       const int64_t image = at / pixels, pixel = at % pixels, count = lesser(end - at, pixels - pixel);
-      kernels_->quantize_planes({static_cast<const float*>(x.data) + image * plane_count_ * pixels + pixel,
-                                 size_t(pixels), size_t(plane_count_), size_t(count), scale, scale + plane_count_,
-                                 output + at * plane_count_});
+      const float* const planes = static_cast<const float*>(x.data) + image * plane_count_ * pixels + pixel;
+      if (!kernels_->quantize_planes({planes, size_t(pixels), size_t(plane_count_), size_t(count), scale,
+                                      scale + plane_count_, output + at * plane_count_})) {
+        __atomic_store_n(&finite, false, __ATOMIC_RELAXED);
+      }
       at += count;
     }
-  };
-  const auto call = [](void* erased, size_t index) { (*static_cast<decltype(task)*>(erased))(index); };
-  if (tasks == 1) return task(0);
-  reader.accept(threads.run(threads, tasks, call, &task) ? nullptr : kPoolFailed);
+  }));
+  reader.accept(finite ? nullptr : kNotFinite);
 }
 
 }  // namespace adderctl

@@ -32,18 +32,19 @@ class Node {
  private:
   class Reader;
 
-  void load_layer(Reader& reader, const KernelSet& kernels);
-  void load_planes(Reader& reader, const KernelSet& kernels);
+  bool all_finite(const void* floats, int64_t count) const;
+  void load_layer(Reader& reader);
+  void load_planes(Reader& reader);
   void compute_layer(Reader& reader) const;
   void compute_planes(Reader& reader) const;
 
   const Operator& op_;
   const ort::Api api_;
+  const KernelSet* kernels_ = nullptr;
   Buffer name_;
   Layer layer_;
   int64_t end_padding_[2] = {};
   // QuantizePlanes.
-  const KernelSet* kernels_ = nullptr;
   Buffer plane_coefficients_;
   int64_t plane_count_ = 0;
 };

@@ -58,7 +58,7 @@ int64_t near(Random& random, std::initializer_list<int> sizes) {
 void choose_channels(Case& test, Random& random) {
   LayerSpec& spec = test.spec;
   // Vectors hold 4, 8 or 16 channels, and a panel four vectors.
-  const int64_t outputs = near(random, {2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 256});
+  const int64_t outputs = near(random, {2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 256, 520});
   if (!spec.has_weights() || random.one_in(5)) {
     spec.in_channels = spec.out_channels = spec.groups = outputs;
     return;
@@ -84,9 +84,10 @@ void choose_axis(Reduction reduction, int64_t wanted, Axis& axis, int64_t& input
   input = greater(1, (output - 1) * axis.stride + axis.extent() - axis.padding - end_padding);
 }
 
-// Most cases are small. One in ten is large enough for several bands, slices and threads.
+// Most cases are small. Some are large enough for several bands, slices and threads, and for the sparse kernel.
 void choose_shape(Case& test, Random& random) {
-  const int64_t most_terms = random.one_in(10) ? 12'000'000 : 150'000;
+  const bool float_adder = test.spec.reduction == Reduction::kAdder && !test.spec.byte_input;
+  const int64_t most_terms = random.one_in(float_adder ? 3 : 10) ? 12'000'000 : 150'000;
   const int64_t least_terms = most_terms > 1'000'000 && test.spec.has_weights() ? 2'000'000 : 0;
   Tensors& sizes = test.sizes;
   for (;;) {
@@ -118,7 +119,9 @@ void fill(Case& test, Random& random) {
     if (!spec.byte_input) return test.exact ? random.between(-16, 16) / 4. : random.real(4);
     return ends_only ? random.pick({least, most}) : random.between(least, most);
   };
-  const auto input = [&] { return number(0, 255); };
+  // The sparse kernel runs wherever a band of the input has no negative value.
+  const bool rectified = random.one_in(2);
+  const auto input = [&] { return rectified && !random.one_in(20'000) ? fmax(0, number(0, 255)) : number(0, 255); };
   const auto weight = [&] {
     return spec.reduction == Reduction::kDense ? number(-128, 127) : number(0, (1 << spec.weight_bits) - 1);
   };

@@ -167,12 +167,14 @@ bool check_planes(uint64_t seed, const std::vector<const KernelSet*>& sets) {
   Random random(seed);
   const size_t channels = random.between(1, 9), pixels = random.between(1, 70), stride = pixels + random.between(0, 2);
   std::vector<float> planes((channels - 1) * stride + pixels), table(2 * channels);
-  for (float& x : planes) x = random.one_in(16) ? random.pick({NAN, INFINITY, -INFINITY}) : random.between(-99, 600);
+  for (float& x : planes) x = random.one_in(200) ? random.pick({NAN, INFINITY, -INFINITY}) : random.between(-99, 600);
   for (float& value : table) value = random.pick({0.5f, 1.f, random.real(2), 1e12f});
   std::vector<Range> expected;
+  bool finite = true;
   for (size_t i = 0; i < pixels * channels; ++i) {
     const size_t channel = i % channels;
     const float x = planes[channel * stride + i / channels];
+    finite &= isfinite(x);
     const float code = reference_code(fmaf(x, table[channel], table[channels + channel]));
     expected.push_back({code, code});
   }
@@ -182,8 +184,10 @@ bool check_planes(uint64_t seed, const std::vector<const KernelSet*>& sets) {
       current = "seed " + std::to_string(seed) + " on " + set->name + ": quantize_planes";
       const Guarded output(expected.size(), touch, 0x55);
       const float* scale = coefficients.data<float>();
-      set->quantize_planes({input.data<float>(), stride, channels, pixels, scale, scale + channels, output.data()});
-      if (!matches(output.copy(), true, expected)) return false;
+      if (set->quantize_planes(
+              {input.data<float>(), stride, channels, pixels, scale, scale + channels, output.data()}) != finite)
+        return fail("NaN or infinity is misreported");
+      if (finite && !matches(output.copy(), true, expected)) return false;
     }
   }
   return true;

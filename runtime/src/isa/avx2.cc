@@ -49,6 +49,12 @@ struct Avx2 : Vectors<32> {
   static ADDERCTL_INLINE Ints in_order(Floats shuffled) {
     return Ints(_mm256_permute4x64_epi64(__m256i(shuffled), 0xd8));
   }
+  static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
+  static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+  template <class Source>
+  static ADDERCTL_INLINE Floats load_quads(Source source) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(load<__m128>(source(0))), load<__m128>(source(1)), 1);
+  }
 
   static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm256_set1_epi64x(value)); }
   static ADDERCTL_INLINE void add_distance(Ints& acc, Ints a, Ints b) {

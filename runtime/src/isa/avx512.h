@@ -21,6 +21,7 @@ struct Avx512 : Vectors<64> {
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 12 : blocks == 4 ? 6 : 8; }
   static constexpr bool kPrefetchWeights = true;
   static constexpr bool kPairNarrowSteps = true;
+  static constexpr int kSparseVectors = 8, kSparseSteps = 48;
 
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }
   static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return _mm512_max_ps(a, b); }
@@ -52,6 +53,15 @@ struct Avx512 : Vectors<64> {
   }
   static ADDERCTL_INLINE Ints even_lanes(Ints a, Ints b) { return alternate_lanes(a, b, 0); }
   static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) { return alternate_lanes(a, b, 1); }
+  static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return _mm512_unpacklo_ps(a, b); }
+  static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return _mm512_unpackhi_ps(a, b); }
+  template <class Source>
+  static ADDERCTL_INLINE Floats load_quads(Source source) {
+    __m512 quads = _mm512_castps128_ps512(load<__m128>(source(0)));
+    quads = _mm512_insertf32x4(quads, load<__m128>(source(1)), 1);
+    quads = _mm512_insertf32x4(quads, load<__m128>(source(2)), 2);
+    return _mm512_insertf32x4(quads, load<__m128>(source(3)), 3);
+  }
 
   // Masked-off bytes cannot fault. A part is shorter than a whole vector.
   template <class T>

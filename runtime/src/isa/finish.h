@@ -107,10 +107,11 @@ class Finisher {
 
 // Channels-first floats to channels-last bytes, four channels to a lane.
 template <class V>
-void quantize_planes(const PlaneArgs& shared) {
+bool quantize_planes(const PlaneArgs& shared) {
   using Floats = typename V::Floats;
   using Words = typename V::Words;
   const PlaneArgs args = shared;
+  typename V::Ints invalid = {};
   for (size_t pixel = 0; pixel < args.pixel_count; pixel += V::kLanes) {
     const size_t count = smaller<size_t>(V::kLanes, args.pixel_count - pixel);
     for (size_t first = 0; first < args.channels; first += 4) {
@@ -119,6 +120,7 @@ void quantize_planes(const PlaneArgs& shared) {
       for (size_t channel = first + channels; channel-- > first;) {
         const float* source = args.planes + channel * args.plane_stride + pixel;
         const Floats x = count == V::kLanes ? load<Floats>(source) : V::template load_part<Floats>(source, 4 * count);
+        invalid |= V::non_finite(x);
         const auto code = to_code<V>(V::fma(x, V::splat(args.scale[channel]), V::splat(args.bias[channel])));
         words = words << 8 | Words(code > 0 ? code : 0);
       }
@@ -133,6 +135,7 @@ void quantize_planes(const PlaneArgs& shared) {
       }
     }
   }
+  return !V::any(invalid);
 }
 
 }  // namespace

@@ -3,20 +3,13 @@
 
 #include "finish.h"
 #include "ops.h"
+#include "scans.h"
+#include "sparse.h"
 #include "stage.h"
 #include "window_sums.h"
 
 namespace adderctl {
 namespace {
-
-template <bool kFirst, class First, class Second>
-struct Choice {
-  using Type = First;
-};
-template <class First, class Second>
-struct Choice<false, First, Second> {
-  using Type = Second;
-};
 
 template <class Op>
 constexpr Microkernel microkernel() {
@@ -53,12 +46,16 @@ constexpr KernelSet make_kernel_set(const char* name) {
                    microkernel<FloatDense<V, true>>(),
                    microkernel<Gradient<V, true>>(),
                    microkernel<Maximum<V>>(),
-                   microkernel<Mean<V>>(),
+                   {V::kSparseVectors * V::kLanes, V::kSparseSteps, kLeastSparseVectors * V::kLanes, 2 * V::kLanes,
+                    Sparse<V>::reduce, Sparse<V>::to_pixels},
                    {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kNarrowAndWidenBytes>,
                     stage<V, kCopyFloats>, stage<V, kReluFloats>, stage<V, kFoldInfinity>},
                    list_windows<V>,
                    {},
-                   quantize_planes<V>};
+                   quantize_planes<V>,
+                   {mean<V, float>, mean<V, uint8_t>},
+                   any_negative<V>,
+                   any_non_finite<V>};
   set_finishers<V, float, float>(set);
   set_finishers<V, float, uint8_t>(set);
   set_finishers<V, uint8_t, float>(set);

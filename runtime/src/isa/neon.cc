@@ -13,7 +13,7 @@ struct ByteAdder : ByteOp<Neon> {
 
   static ADDERCTL_INLINE uint16x8_t start(const float*, const float*) { return vdupq_n_u16(0); }
   static ADDERCTL_INLINE void step(uint16x8_t& acc, Bytes x, Bytes w, int) { acc = vpadalq_u8(acc, vabdq_u8(x, w)); }
-  static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* seeds, const float*, const TileArgs&) {
+  static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* seeds, const float*) {
     return V::to_floats(Ints(vpadalq_u16(load<uint32x4_t>(seeds), acc)));
   }
 };
@@ -30,7 +30,7 @@ struct ByteDense : SignedByteOp {
     acc.low = vpadalq_s16(acc.low, vmull_s8(vget_low_s8(x), vget_low_s8(w)));
     acc.high = vpadalq_s16(acc.high, vmull_high_s8(x, w));
   }
-  static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* seeds, const float*, const TileArgs&) {
+  static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* seeds, const float*) {
     return V::to_floats(Ints(vpaddq_s32(acc.low, acc.high)) + load<Ints>(seeds));
   }
 };

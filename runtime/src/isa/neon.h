@@ -34,6 +34,8 @@ struct Neon : Vectors<16> {
   static ADDERCTL_INLINE Shorts multiply_fraction(Shorts a, Shorts b) { return vqrdmulhq_s16(a, b); }
   static ADDERCTL_INLINE Ints even_lanes(Ints a, Ints b) { return vuzp1q_s32(a, b); }
   static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) { return vuzp2q_s32(a, b); }
+  static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
+  static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
 };
 
 // NEON multiplies signed by signed bytes, so x is moved down by 128 and the seed makes up for it.

@@ -19,7 +19,7 @@ struct FloatOp : OpDefaults<V> {
     return kDepthwise ? load<Floats>(x) : V::splat(load<float>(x));
   }
   static ADDERCTL_INLINE Floats weights(const uint8_t* w) { return load<Floats>(w); }
-  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*, const TileArgs&) { return acc; }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*) { return acc; }
 };
 
 // |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the seed.
@@ -69,33 +69,18 @@ struct Gradient : FloatOp<V, kPerChannel> {
   static ADDERCTL_INLINE void step(Acc& acc, Floats dy, Floats w, int turn) {
     acc.sum = V::multiply_add(V::clamped_difference(w, acc.x, turn), dy, acc.sum);
   }
-  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const float*, const TileArgs&) { return acc.sum; }
+  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const float*) { return acc.sum; }
 };
 
 template <class V>
-struct Pool : FloatOp<V, true> {
+struct Maximum : FloatOp<V, true> {
+  using Floats = typename V::Floats;
   static constexpr int kBlockBytes = 0;
 
   static ADDERCTL_INLINE int weights(const uint8_t*) { return 0; }
-};
-
-template <class V>
-struct Maximum : Pool<V> {
-  using Floats = typename V::Floats;
-
   static ADDERCTL_INLINE Floats start(const float*, const float*) { return V::splat(-__builtin_inff()); }
   // As in PyTorch, a NaN anywhere in the window wins.
   static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc = x == x ? V::max(x, acc) : x; }
-};
-
-template <class V>
-struct Mean : Pool<V> {
-  using Floats = typename V::Floats;
-
-  static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc += x; }
-  static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*, const TileArgs& args) {
-    return acc / args.taps;
-  }
 };
 
 // Four bytes of depth a step, one 32-bit lane for each output channel.
@@ -108,9 +93,7 @@ struct ByteOp : OpDefaults<V> {
   static ADDERCTL_INLINE Ints start(const float* seeds, const float*) { return load<Ints>(seeds); }
   static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }
   static ADDERCTL_INLINE Bytes weights(const uint8_t* w) { return load<Bytes>(w); }
-  static ADDERCTL_INLINE auto finish(Ints acc, const float*, const float*, const TileArgs&) {
-    return V::to_floats(acc);
-  }
+  static ADDERCTL_INLINE auto finish(Ints acc, const float*, const float*) { return V::to_floats(acc); }
 };
 
 // With one block, each load of x serves one step, and loads set the pace. Here a load takes two steps of depth, in
@@ -138,10 +121,10 @@ struct Paired : Op {
     Op::step(acc.low, x, w.low, turn);
     Op::step(acc.high, x, w.high, turn);
   }
-  static ADDERCTL_INLINE auto finish(Two<Half> acc, const float* seeds, const float* window_sum, const TileArgs& args) {
+  static ADDERCTL_INLINE auto finish(Two<Half> acc, const float* seeds, const float* window_sum) {
     const Ints low = Ints(acc.low), high = Ints(acc.high);
     const Half sum = Half(V::even_lanes(low, high)) + Half(V::odd_lanes(low, high));
-    return Op::finish(sum + Op::start(seeds, window_sum), seeds, window_sum, args);
+    return Op::finish(sum + Op::start(seeds, window_sum), seeds, window_sum);
   }
 };
 

@@ -44,6 +44,9 @@ struct Portable : Vectors<16> {
   }
   static Ints even_lanes(Ints a, Ints b) { return Ints{a[0], a[2], b[0], b[2]}; }
   static Ints odd_lanes(Ints a, Ints b) { return Ints{a[1], a[3], b[1], b[3]}; }
+  // Within each group of four lanes.
+  static Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
+  static Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
 };
 
 struct ByteAdder : ByteOp<Portable> {

@@ -2,7 +2,7 @@
 //
 // An Op says what a step computes:
 //   start(seeds, window_sum) -> Acc      input(bytes) -> Input      weights(bytes) -> Weights
-//   step(Acc&, Input, Weights)           finish(Acc, seeds, window_sum, args) -> Floats
+//   step(Acc&, Input, Weights)           finish(Acc, seeds, window_sum) -> Floats
 #pragma once
 
 #include "../kernels.h"
@@ -26,13 +26,6 @@ struct OpDefaults {
   static constexpr int kMaxBlocks = V::kMaxBlocks;
   static constexpr int tile_pixels(int blocks) { return V::tile_pixels(blocks); }
 };
-
-// Hides where a value came from. Otherwise GCC keeps each address derived from it across the loops, and spills.
-template <class T>
-ADDERCTL_INLINE T opaque(T value) {
-  __asm__ volatile("" : "+r"(value));
-  return value;
-}
 
 template <class Op, int M, int N>
 ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, size_t ahead_step) {
@@ -85,7 +78,7 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
     each_pixel([&](int m, float* sums, const float* seeds, const float* window_sum, size_t)
                    __attribute__((always_inline)) {
                      ADDERCTL_UNROLL for (int n = 0; n < N; ++n, sums += V::kLanes, seeds += V::kLanes) {
-                       store(sums, base(Op::finish(acc[m][n], seeds, window_sum, args), sums, window_sum));
+                       store(sums, base(Op::finish(acc[m][n], seeds, window_sum), sums, window_sum));
                      }
                    });
   };

@@ -31,6 +31,22 @@ ADDERCTL_INLINE T smaller(T a, T b) {
   return a < b ? a : b;
 }
 
+// Hides where a value came from. Otherwise GCC keeps each address derived from it across the loops, and spills.
+template <class T>
+ADDERCTL_INLINE T opaque(T value) {
+  __asm__ volatile("" : "+r"(value));
+  return value;
+}
+
+template <bool kFirst, class First, class Second>
+struct Choice {
+  using Type = First;
+};
+template <class First, class Second>
+struct Choice<false, First, Second> {
+  using Type = Second;
+};
+
 template <class Lane, int kSize>
 struct VectorOf {
   typedef Lane Type __attribute__((vector_size(kSize)));
@@ -51,14 +67,29 @@ struct Vectors {
   static constexpr int kLanes = kSize / 4;
   static constexpr bool kPrefetchWeights = false;
   static constexpr bool kPairNarrowSteps = false;
+  // The sparse kernel's tile, and as many steps of it as stay in the first-level cache.
+  static constexpr int kSparseVectors = 12;
+  static constexpr int kSparseSteps = (24 << 10) / (kSparseVectors * kSize);
 
   static ADDERCTL_INLINE Floats splat(float value) { return value - Floats{}; }
   static ADDERCTL_INLINE Ints splat(int32_t value) { return value - Ints{}; }
   static ADDERCTL_INLINE Floats to_floats(Ints value) { return __builtin_convertvector(value, Floats); }
   static ADDERCTL_INLINE Floats abs(Floats value) { return Floats(Ints(value) & INT32_MAX); }
+  static ADDERCTL_INLINE Ints non_finite(Floats value) { return Ints(abs(value)) > 0x7f7fffff; }
+  static ADDERCTL_INLINE bool any(Ints mask) {
+    int32_t found = 0;
+    for (int lane = 0; lane < kLanes; ++lane) found |= mask[lane];
+    return found;
+  }
   // A NaN in `b` comes through.
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
   static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
+
+  // Four floats from source(i) for each group i of four lanes. Wider sets have their own.
+  template <class Source>
+  static ADDERCTL_INLINE Floats load_quads(Source source) {
+    return load<Floats>(source(0));
+  }
 
   // All ones in the first `count` bytes.
   static ADDERCTL_INLINE Bytes leading_mask(size_t count) {
@@ -79,6 +110,19 @@ struct Vectors {
     memcpy(target, &value, bytes);
   }
 };
+
+// Reads four floats from source(lane) for each lane. Vector i, passed to put(i, vector), has the i-th of each.
+template <class V, class Source, class Put>
+ADDERCTL_INLINE void transpose_quads(Source source, Put put) {
+  typename V::Floats in[4];
+  ADDERCTL_UNROLL for (int i = 0; i < 4; ++i) in[i] = V::load_quads([&](int quad) { return source(4 * quad + i); });
+  const auto a = V::zip_low(in[0], in[2]), b = V::zip_low(in[1], in[3]);
+  const auto c = V::zip_high(in[0], in[2]), d = V::zip_high(in[1], in[3]);
+  put(0, V::zip_low(a, b));
+  put(1, V::zip_high(a, b));
+  put(2, V::zip_low(c, d));
+  put(3, V::zip_high(c, d));
+}
 
 }  // namespace
 }  // namespace adderctl

@@ -28,7 +28,7 @@ struct SadAdder : OpDefaults<V> {
     V::add_distance(acc.low, x, w.low);
     V::add_distance(acc.high, x, w.high);
   }
-  static ADDERCTL_INLINE auto finish(Pair acc, const float* seeds, const float*, const TileArgs&) {
+  static ADDERCTL_INLINE auto finish(Pair acc, const float* seeds, const float*) {
     return V::to_floats(V::even_lanes(acc.low, acc.high) + load<Ints>(seeds));
   }
 };
