@@ -31,16 +31,16 @@ constexpr void set_finishers(KernelSet& set) {
   by_count[2] = Finisher<V, Residual, Output, 2>::run;
 }
 
-template <class ByteAdder, class ByteDense, class V = typename ByteAdder::V>
+template <class ByteAdder, class ByteDense, class V = typename ByteAdder::V, class Adder = FloatAdder<V>>
 constexpr KernelSet make_kernel_set(const char* name) {
   KernelSet set = {name,
                    V::kLanes,
-                   microkernel<FloatAdder<V>>(),
+                   microkernel<Adder>(),
                    microkernel<FloatDense<V, false>>(),
                    microkernel<ByteAdder>(),
                    microkernel<ByteDense>(),
                    microkernel<Gradient<V, false>>(),
-                   microkernel<Narrow<FloatAdder<V>>>(),
+                   microkernel<Narrow<Adder>>(),
                    microkernel<Narrow<ByteAdder>>(),
                    microkernel<DepthwiseAdder<V>>(),
                    microkernel<FloatDense<V, true>>(),

@@ -6,13 +6,14 @@
 namespace adderctl {
 namespace {
 
-struct ByteAdder : ByteOp<Neon> {
+struct ByteAdder : ScheduledBytes<ByteAdder> {
   // A 16-bit lane takes two terms a step and holds 257.
   static constexpr int kSegmentSteps = 128;
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
 
   static ADDERCTL_INLINE uint16x8_t start(const float*, const float*) { return vdupq_n_u16(0); }
-  static ADDERCTL_INLINE void step(uint16x8_t& acc, Bytes x, Bytes w, int) { acc = vpadalq_u8(acc, vabdq_u8(x, w)); }
+  static ADDERCTL_INLINE void accumulate(uint16x8_t& acc, uint8x16_t term) {
+    __asm__ volatile("uadalp %0.8h, %1.16b" : "+w"(acc) : "w"(term));
+  }
   static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* seeds, const float*) {
     return V::to_floats(Ints(vpadalq_u16(load<uint32x4_t>(seeds), acc)));
   }
@@ -25,7 +26,7 @@ struct ByteDense : SignedByteOp {
   static constexpr int kMaxBlocks = 2;
   static constexpr int tile_pixels(int) { return 4; }
 
-  static ADDERCTL_INLINE Acc start(const float*, const float*) { return {}; }
+  static ADDERCTL_INLINE Acc start(const float*, const float*) { return {vdupq_n_s32(0), vdupq_n_s32(0)}; }
   static ADDERCTL_INLINE void step(Acc& acc, int8x16_t x, int8x16_t w, int) {
     acc.low = vpadalq_s16(acc.low, vmull_s8(vget_low_s8(x), vget_low_s8(w)));
     acc.high = vpadalq_s16(acc.high, vmull_high_s8(x, w));
@@ -37,6 +38,6 @@ struct ByteDense : SignedByteOp {
 
 }  // namespace
 
-const KernelSet kNeon = make_kernel_set<ByteAdder, ByteDense>("neon");
+const KernelSet kNeon = make_kernel_set<ByteAdder, ByteDense, Neon, NeonFloatAdder>("neon");
 
 }  // namespace adderctl

@@ -38,6 +38,67 @@ struct Neon : Vectors<16> {
   static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
 };
 
+// A step of two instructions, Op::term and Op::accumulate, in a fixed order: all loads, and then up to eight terms
+// before their sums. The little cores run in order and would wait for each result; left alone, compilers spill.
+template <class Op, class Base>
+struct Scheduled : Base {
+  static constexpr bool kOwnSchedule = true;
+
+  template <class Acc, int M, int N>
+  static ADDERCTL_INLINE bool step_tile(Acc (&acc)[M][N], const uint8_t* const (&pixels)[M], size_t& offset, size_t end,
+                                        const uint8_t*& packed) {
+    // Each scalar add comes just before a load, and issues in the same cycle.
+    const uint8_t* sources[M];
+    size_t left;
+    uint8x16_t x[M], w[kPanelBlocks], terms[M * N];
+    ADDERCTL_UNROLL for (int i = 0; i < M || i < N; ++i) {
+      if (i < M) __asm__ volatile("add %0, %1, %2" : "=r"(sources[i]) : "r"(pixels[i]), "r"(offset));
+      if (i == 0) __asm__ volatile("ldr %q0, [%1]" : "=w"(w[0]) : "r"(packed));
+      if (i == 1 && i < N) __asm__ volatile("ldr %q0, [%1, 16]" : "=w"(w[1]) : "r"(packed));
+      if (i == 2 && i < N) __asm__ volatile("ldr %q0, [%1, 32]" : "=w"(w[2]) : "r"(packed));
+      if (i == 3 && i < N) __asm__ volatile("ldr %q0, [%1, 48]" : "=w"(w[3]) : "r"(packed));
+    }
+    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
+      if (m == 0) __asm__ volatile("add %0, %0, 4" : "+r"(offset));
+      if (m == smaller(1, M - 1)) __asm__ volatile("add %0, %0, %1" : "+r"(packed) : "I"(16 * N));
+      if (m == smaller(2, M - 1)) __asm__ volatile("sub %0, %1, %2" : "=r"(left) : "r"(end), "r"(offset));
+      __asm__ volatile("ld1r {%0.4s}, [%1]" : "=w"(x[m]) : "r"(sources[m]));
+    }
+    constexpr int kBatch = N == 3 ? 6 : 8;
+    ADDERCTL_UNROLL for (int first = 0; first < M * N; first += kBatch) {
+      const int last = smaller(first + kBatch, M * N);
+      ADDERCTL_UNROLL for (int i = first; i < last; ++i) terms[i] = Op::term(x[i / N], w[i % N]);
+      ADDERCTL_UNROLL for (int i = first; i < last; ++i) Op::accumulate(acc[i / N][i % N], terms[i]);
+    }
+    return left;
+  }
+};
+
+template <class Op>
+struct ScheduledBytes : Scheduled<Op, ByteOp<Neon>> {
+  static constexpr Seed kSeed = Seed::kLessMagnitude;
+
+  static ADDERCTL_INLINE uint8x16_t term(uint8x16_t x, uint8x16_t w) {
+    __asm__ volatile("uabd %0.16b, %1.16b, %2.16b" : "=w"(x) : "w"(x), "w"(w));
+    return x;
+  }
+};
+
+// A plain add is quicker here than a multiply-add, so the factor of -2 waits until the end.
+struct NeonFloatAdder : Scheduled<NeonFloatAdder, FloatAdder<Neon>> {
+  static ADDERCTL_INLINE Floats start(const float*, const float*) { return Floats{}; }
+  static ADDERCTL_INLINE uint8x16_t term(uint8x16_t x, uint8x16_t w) {
+    __asm__ volatile("fmin %0.4s, %1.4s, %2.4s" : "=w"(x) : "w"(x), "w"(w));
+    return x;
+  }
+  static ADDERCTL_INLINE void accumulate(Floats& acc, uint8x16_t term) {
+    __asm__ volatile("fadd %0.4s, %0.4s, %1.4s" : "+w"(acc) : "w"(term));
+  }
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float* seeds, const float*) {
+    return V::fma(acc, V::splat(-2.f), load<Floats>(seeds));
+  }
+};
+
 // NEON multiplies signed by signed bytes, so x is moved down by 128 and the seed makes up for it.
 struct SignedByteOp : ByteOp<Neon> {
   static constexpr Seed kSeed = Seed::kSignFlip;

@@ -5,11 +5,9 @@
 namespace adderctl {
 namespace {
 
-struct ByteAdder : ByteOp<Neon> {
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
-
-  static ADDERCTL_INLINE void step(Ints& acc, Bytes x, Bytes w, int) {
-    acc = Ints(vdotq_u32(uint32x4_t(acc), vabdq_u8(x, w), vdupq_n_u8(1)));
+struct ByteAdder : ScheduledBytes<ByteAdder> {
+  static ADDERCTL_INLINE void accumulate(Ints& acc, uint8x16_t term) {
+    __asm__ volatile("udot %0.4s, %1.16b, %2.16b" : "+w"(acc) : "w"(term), "w"(vdupq_n_u8(1)));
   }
 };
 
@@ -19,6 +17,6 @@ struct ByteDense : SignedByteOp {
 
 }  // namespace
 
-const KernelSet kNeonDot = make_kernel_set<ByteAdder, ByteDense>("neon-dot");
+const KernelSet kNeonDot = make_kernel_set<ByteAdder, ByteDense, Neon, NeonFloatAdder>("neon-dot");
 
 }  // namespace adderctl

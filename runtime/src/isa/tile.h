@@ -23,9 +23,28 @@ struct OpDefaults {
   static constexpr bool kDepthwise = false;
   static constexpr bool kSeedsFromSums = false;  // the seeds differ by pixel, and wait in `sums`
   static constexpr bool kWindowSums = false;
+  static constexpr bool kOwnSchedule = false;  // it has a step_tile instead of a step
   static constexpr int kMaxBlocks = V::kMaxBlocks;
   static constexpr int tile_pixels(int blocks) { return V::tile_pixels(blocks); }
 };
+
+// Takes one step, and says whether the run has more.
+template <class Op, class Acc, int M, int N>
+ADDERCTL_INLINE bool step_tile(Acc (&acc)[M][N], const uint8_t* const (&pixels)[M], size_t& offset, size_t end,
+                               const uint8_t*& packed) {
+  decltype(Op::weights(packed)) weights[N];
+  ADDERCTL_UNROLL for (int n = 0; n < N; ++n) weights[n] = Op::weights(packed + n * Op::kBlockBytes);
+  ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
+    const auto shared = Op::input(pixels[m] + offset);
+    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
+      Op::step(acc[m][n], Op::kDepthwise ? Op::input(pixels[m] + offset + n * Op::V::kBytes) : shared, weights[n],
+               m + n);
+    }
+  }
+  packed += N * Op::kBlockBytes;
+  offset += Op::kStepBytes;
+  return !Op::kDepthwise && offset != end;
+}
 
 template <class Op, int M, int N>
 ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, size_t ahead_step) {
@@ -56,22 +75,17 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
   do {
     size_t offset = run->begin;
     const size_t end = run->end;
+    bool more;
     do {
-      decltype(Op::weights(packed)) weights[N];
-      ADDERCTL_UNROLL for (int n = 0; n < N; ++n) weights[n] = Op::weights(packed + n * Op::kBlockBytes);
       if constexpr (V::kPrefetchWeights && N > 1 && !Op::kDepthwise) {
         __builtin_prefetch(reinterpret_cast<const void*>(ahead += ahead_step), 0, 2);
       }
-      ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
-        const auto shared = Op::input(pixels[m] + offset);
-        ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
-          Op::step(acc[m][n], Op::kDepthwise ? Op::input(pixels[m] + offset + n * V::kBytes) : shared, weights[n],
-                   m + n);
-        }
+      if constexpr (Op::kOwnSchedule) {
+        more = Op::step_tile(acc, pixels, offset, end, packed);
+      } else {
+        more = step_tile<Op>(acc, pixels, offset, end, packed);
       }
-      packed += N * Op::kBlockBytes;
-      offset += Op::kStepBytes;
-    } while (!Op::kDepthwise && offset != end);
+    } while (more);
   } while (++run != args.runs_end);
 
   const auto save = [&](auto base) __attribute__((always_inline)) {
