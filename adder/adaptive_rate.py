@@ -13,6 +13,8 @@ from torch import nn
 from torch.optim import Optimizer
 from torch.optim.optimizer import register_optimizer_step_pre_hook
 
+from adder_runtime.levels import Levels
+
 DEFAULT_ETA = 0.2
 
 
@@ -20,6 +22,8 @@ class AdderLayer(nn.Module):
     """Base of the adder layers. `eta` sets the adaptive rate, and None turns it off."""
 
     eta: float | None
+    levels: Levels | None = None  # see `adder.low_bit`
+    rounds_inputs = True
 
     def _adapt_rate(self, eta: float | None) -> None:
         if eta is not None and not 0 < eta < math.inf:

@@ -64,9 +64,8 @@ class AdderConv2d(AdderLayer, _ConvNd):
             mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
             input = functional.pad(input, (left, right, top, bottom), mode)
             top = left = 0
-        output: Tensor = adder_conv2d(
-            input, self.weight, self.bias, self.stride, (top, left), self.dilation, self.groups
-        )
+        input, weight = _operands(self, input, self.weight)
+        output: Tensor = adder_conv2d(input, weight, self.bias, self.stride, (top, left), self.dilation, self.groups)
         return output
 
 
@@ -98,8 +97,9 @@ class AdderLinear(AdderLayer):
         _initialise(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
+        input, weight = _operands(self, input, self.weight)
         pixels = input.reshape(-1, input.shape[-1], 1, 1)
-        weight = self.weight.reshape(self.out_features, self.in_features, 1, 1)
+        weight = weight.reshape(self.out_features, self.in_features, 1, 1)
         output: Tensor = adder_conv2d(pixels, weight, self.bias, (1, 1), (0, 0), (1, 1), 1)
         return output.reshape(*input.shape[:-1], self.out_features)
 
@@ -146,6 +146,17 @@ class adder2d(AdderConv2d):
             adder2d.__init__(self, *(state[name] for name in arguments))
             state = {"training": state["training"], "_parameters": self._parameters | state["_parameters"]}
         super().__setstate__(state)
+
+
+def _operands(layer: AdderLayer, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    """Rounded, if the layer has levels. Gradients pass through the rounding as if it were not there."""
+    if (levels := layer.levels) is None:
+        return x, weight
+    x = x.float().clamp(levels.low, levels.high)
+    if layer.rounds_inputs:
+        x.detach().copy_(levels.nearest(x.detach()))
+    # A weight outside the range stays there. It adds only a constant, and keeps the gradient that it had in float.
+    return x, weight + (levels.nearest(weight) - weight.clamp(levels.low, levels.high)).detach()
 
 
 def _initialise(weight: Tensor, bias: Tensor | None) -> None:

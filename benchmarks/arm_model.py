@@ -77,9 +77,8 @@ def main() -> None:
                 pairs = count(loop, kernel.marker) * kernel.pairs
                 rate, ceiling = (pairs / cycles(part, processor) for part in (loop, arithmetic))
                 spills = count(loop, r".*\[(sp|x29)")
-                print(
-                    f"| {compiler} | {processor} | {name} | {rate:.1f} | {ceiling:.1f} | {rate / ceiling:.0%} | {spills} |"
-                )
+                figures = f"{rate:.1f} | {ceiling:.1f} | {rate / ceiling:.0%} | {spills}"
+                print(f"| {compiler} | {processor} | {name} | {figures} |")
 
 
 if __name__ == "__main__":

@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,13 @@ from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
 from adder.checkpoint.weights import Weights, registry_match, restore
+from adder.low_bit import levels_of, set_levels
 from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, atomic_output
+from adder_runtime.levels import Levels
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.preprocess import Preprocess
 
@@ -48,6 +50,7 @@ class Checkpoint:
             _VERSION_KEY: FORMAT_VERSION,
             "network": asdict(self.network) | {"arch": Path(self.network.arch).name},  # a factory's folder is private
             "state_dict": {key: value.cpu().contiguous() for key, value in self.model.state_dict().items()},
+            "levels": {name: astuple(levels) for name, levels in levels_of(self.model).items()},
             "preprocess": self.preprocess.to_dict() if self.preprocess else None,
             "class_names": self.class_names,
             "provenance": json.dumps(self.provenance),
@@ -114,6 +117,7 @@ def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shor
         # The counts come from the weights, whose size is bounded, and not from the description.
         described = Network(arch or stored.arch, stored.layer, stored.shortcut)
         network, model = restore(described, find_weights(content, path), str(path))
+        set_levels(model, {name: Levels.parse(parts) for name, parts in dict(content.get("levels", {})).items()})
         info = ModelInfo(
             None if content["preprocess"] is None else Preprocess.from_dict(content["preprocess"]),
             content["class_names"],

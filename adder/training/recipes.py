@@ -9,6 +9,7 @@ from adder.adaptive_rate import DEFAULT_ETA
 from adder.models.resnet import PAPER_K_RANGE
 from adder_runtime.data import Dataset
 from adder_runtime.errors import InputError
+from adder_runtime.levels import BITS
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Recipe:
     random_resize: bool = False  # ImageNet's crop of random area and shape
     holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
     precision: Literal["float32", "bfloat16"] = "float32"
+    bits: int = 0  # from 4 to 8, adder layers round as they will when quantized
     teacher_weight: float = 0.9  # the teacher's share of the loss
     teacher_temperature: float = 4.0
 
@@ -44,6 +46,7 @@ class Recipe:
             ("shift", 0 <= self.shift <= 256, "from 0 to 256"),
             ("holdout", self.holdout >= 0, "0 or more"),
             ("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16"),
+            ("bits", self.bits == 0 or self.bits in BITS, "from 4 to 8, or 0 for float"),
             ("teacher_weight", 0 <= self.teacher_weight <= 1, "from 0 to 1"),
             ("teacher_temperature", 0 < self.teacher_temperature < math.inf, "positive and finite"),
         ):

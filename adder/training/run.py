@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from adder.checkpoint import Checkpoint, load_model
+from adder.low_bit import levels_of, set_levels
 from adder.training.assembly import build_model, build_teacher, load_teacher, split_holdout
 from adder.training.batches import TrainingBatches, cached
 from adder.training.plot import plot_metrics
@@ -133,15 +134,18 @@ def _claim(run: RunFolder, settings: Settings, resuming: bool, overwrite: bool) 
 
 
 def _restore(run: RunFolder, settings: Settings, trainer: Trainer) -> list[Epoch]:
-    def read() -> tuple[Any, Any] | None:
+    def read() -> tuple[Any, Any, Any] | None:
         if not run.last.exists():
             return None
         last = load_model(run.last, settings.network.arch)
-        return last.model.state_dict(), last.progress
+        return last.model.state_dict(), levels_of(last.model), last.progress
 
     if (saved := trainer.processes.on_leader(read)) is None:
+        if settings.recipe.bits:
+            trainer.start_rounding()
         return []
-    weights, progress = saved
+    weights, levels, progress = saved
+    set_levels(trainer.model, levels)
     try:
         trainer.model.load_state_dict(weights)
         trainer.optimizer.load_state_dict(progress["optimizer"])

@@ -84,6 +84,8 @@ def resolve(request: Request, dataset: Dataset, init: Checkpoint | None, teacher
     size = _size(request, network.arch, dataset, preprocess)
     recipe_name = request.recipe or DEFAULT_RECIPE
     recipe = choose_recipe(recipe_name, dataset, min(size), init is not None).override(request.overrides)
+    if recipe.bits and (init is None or network.layer != "adder") and not (init and is_factory(network.arch)):
+        raise InputError("--bits fine-tunes a trained AdderNet: name its checkpoint with --init")
     if recipe.holdout > len(dataset) - 2:
         raise InputError(f"cannot hold out {recipe.holdout} of {len(dataset)} pictures")
     if preprocess is None:

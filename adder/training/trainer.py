@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from adder.batch_norm import refresh_batch_norm
+from adder.low_bit import choose_levels
 from adder.models.resnet import shortcut_coefficients
 from adder.training.batches import TrainingBatches, evaluation_batches
 from adder.training.distillation import distillation_loss
@@ -55,6 +56,11 @@ class Trainer:
         self.optimizer = torch.optim.SGD(
             groups, self.recipe.learning_rate, momentum=self.recipe.momentum, weight_decay=self.recipe.weight_decay
         )
+
+    def start_rounding(self) -> None:
+        """Every process searches on the same batch, and so finds the same levels."""
+        ((images, _),) = self.batches.epoch(0, 0, self.processes.count, 1)
+        choose_levels(self.model, images.to(self.processes.device), self.recipe.bits)
 
     def train_epoch(self, epoch: int, holdout: Dataset | None, report: Callable[[Progress], None] | None) -> Epoch:
         """Train through `epoch`, counted from 1, and leave the model with fresh batch-norm statistics."""

@@ -13,6 +13,7 @@ from adder_export.grids import TOP_CODE, Range, moved_inputs, moves_codes, to_co
 from adder_export.integer_layers import integer_sums, narrowing_for
 from adder_export.layer import Affine, Array, Kind, Layer, Narrowing
 from adder_runtime.errors import InputError
+from adder_runtime.levels import search_range
 from adder_runtime.library import library_path
 
 Batch = Array | Sequence[Array]
@@ -49,6 +50,7 @@ class Calibration:
         self.samples: dict[ir.Value, list[Array]] = {
             operands(node)[0]: [] for node, layer in layers(graph) if layer.has_learned_weights
         }
+        self._sampled = {node: operands(node)[0] for node, _ in layers(graph)}
         self.checks: list[tuple[list[Array], list[Array]]] = []  # the model's inputs and outputs
         self.count = 0
         touched = [value for node, _ in layers(graph) for value in (*operands(node), *node.outputs)]
@@ -99,9 +101,9 @@ class Calibration:
             raise InputError("the calibration samples give NaN or infinity inside the model")
         self.ranges[value] = seen | self.ranges.get(value, seen)
 
-    def inputs_of(self, value: ir.Value) -> Array:
+    def inputs_of(self, node: ir.Node) -> Array:
         """The kept samples of the first size met."""
-        parts = self.samples[value]
+        parts = self.samples[self._sampled[node]]
         return np.concatenate([part for part in parts if part.shape[1:] == parts[0].shape[1:]])
 
 
@@ -130,10 +132,15 @@ class LayerFitter:
         self.target = run_layer(replace(bare, input_relu=layer.input_relu), x)
 
     def fit(self, bits: int) -> Fit:
+        if (trained := self.layer.trained_levels) and trained.bits == bits:
+            first, last = ((end - self.grid.bias[0]) / self.grid.scale[0] for end in (trained.low, trained.high))
+            offset = int(np.clip(round(first), 0, TOP_CODE))
+            # The layers after it were trained on its errors, so nothing is corrected.
+            return self._measure(narrowing_for(bits, offset, offset + last - first), len(self.codes), correct=False)
         narrow = bits < 8 and self.layer.kind is Kind.ADDER
         return self._measure(self._search(bits) if narrow else Narrowing(), len(self.codes))
 
-    def _measure(self, narrowing: Narrowing, count: int) -> Fit:
+    def _measure(self, narrowing: Narrowing, count: int, correct: bool = True) -> Fit:
         sums = integer_sums(self.layer, self.grid, narrowing)
         estimate = run_layer(sums, self.codes[:count])
         target = self.target[: len(estimate)]
@@ -144,7 +151,7 @@ class LayerFitter:
             np.einsum("pc,pc->c", a, b).astype(np.float64)
             for a, b in ((estimate, estimate), (estimate, target), (target, target))
         )
-        enough = len(target) >= 64  # fewer values would fit noise
+        enough = correct and len(target) >= 64  # fewer values would fit noise
         gain = np.sqrt(np.divide(wanted, own, out=np.ones_like(own), where=own > 0)).clip(0.5, 2)
         if not enough or narrowing == Narrowing():
             gain = np.ones_like(gain)
@@ -155,7 +162,6 @@ class LayerFitter:
         return Fit(sums, float(np.sqrt(max(missed, 0) / variation)) if variation > 0 else 0.0)
 
     def _search(self, bits: int) -> Narrowing:
-        """Shrinks the range toward zero, an end at a time, while the error falls."""
         count = max(1, SEARCH_VALUES * len(self.codes) // self.target.size)
         rest = float(np.median(to_codes(np.zeros(1), self.grid)))
         pads = any(self.layer.window.pads)
@@ -167,12 +173,4 @@ class LayerFitter:
                 first = rest - step * min(round((rest - first) / step), rest // step)
             return narrowing_for(bits, round(first), round(first) + step * (2**bits - 1))
 
-        ends, best = [1.0, 1.0], self._measure(candidate(1, 1), count).error
-        for factor in (0.7, 0.85, 1 / 0.85, 0.93, 1 / 0.93):
-            for end in (1, 0) if rest else (1,):
-                while 0.02 < (share := ends[end] * factor) <= 1:
-                    trial = [share if index == end else kept for index, kept in enumerate(ends)]
-                    if not (error := self._measure(candidate(*trial), count).error) < best:
-                        break
-                    ends, best = trial, error
-        return candidate(*ends)
+        return candidate(*search_range(lambda *ends: self._measure(candidate(*ends), count).error, rest > 0))

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils._pytree import tree_leaves
 
+from adder.low_bit import levels_of, unrounded_inputs
 from adder.models.resnet import shortcut_coefficients
 from adder_export import storage
 from adder_export.fusion import fuse
@@ -76,7 +77,7 @@ def export(
         ({0: "batch"} if is_batch else {}) | (_size_axes(index) if dynamic_size and x.dim() == 4 else {})
         for index, (x, is_batch) in enumerate(zip(probes, batched, strict=True))
     ]
-    with _in_eval_mode(model), torch.no_grad():
+    with _in_eval_mode(model), unrounded_inputs(model), torch.no_grad():
         try:
             expected = [
                 y.cpu().numpy() for y in tree_leaves(model(*(x.clone() for x in probes))) if isinstance(y, Tensor)
@@ -91,7 +92,7 @@ def export(
         _take_pixels(lowering, info.require_preprocess())
     lowering.run()
     fuse(graph_model)
-    _note_shortcuts(graph_model.graph, model)
+    _note_training(graph_model.graph, model)
     graph_model.metadata_props.update(info.to_props())
     graph_model.producer_name, graph_model.producer_version = "adderctl", version("adderctl")
 
@@ -152,7 +153,11 @@ def _take_pixels(lowering: Lowering, preprocess: Preprocess) -> None:
     planes.replace_all_uses_with(lowering.turn_back(normalised, permuted(shape, TO_CHANNELS_FIRST) or []))
 
 
-def _note_shortcuts(graph: ir.Graph, model: nn.Module) -> None:
+def _note_training(graph: ir.Graph, model: nn.Module) -> None:
+    levels = levels_of(model)
+    for node, layer in layers(graph):
+        if layer.kind is Kind.ADDER and node.name in levels:
+            node.meta["layer"] = layer.noting(levels=astuple(levels[node.name]))
     for block, k in shortcut_coefficients(model).items():
         for node, layer in layers(graph):
             if (node.name or "").startswith(f"{block}.") and len(layer.residual_weights) == MAX_RESIDUALS:

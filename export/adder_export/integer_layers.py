@@ -11,6 +11,7 @@ import numpy as np
 
 from adder_export.grids import TOP_CODE, to_codes
 from adder_export.layer import Affine, Array, Kind, Layer, Narrowing
+from adder_runtime.levels import Levels
 
 MAX_DEPTH = 1 << 16
 
@@ -28,11 +29,14 @@ def _by_output(layer: Layer, by_input: Array) -> Array:
 def _adder(layer: Layer, weights: Array, grid: Affine, narrowing: Narrowing) -> tuple[Array, Affine]:
     fine_step, fine_low = (_by_output(layer, part)[..., :1] for part in (grid.scale, grid.bias))
     step = fine_step * (1 if narrowing == Narrowing() else 2**15 / narrowing.input_multiplier)
-    low, top = fine_low + fine_step * narrowing.input_offset, 2**narrowing.bits - 1
-    codes = np.clip(np.rint((weights - low) / step), 0, top)
+    low = fine_low + fine_step * narrowing.input_offset
+    if (trained := layer.trained_levels) and trained.bits == narrowing.bits and np.allclose(step, trained.step, 0.002):
+        low, step = np.full_like(low, trained.low), np.full_like(step, trained.step)  # narrowing only comes near them
+    levels = Levels(low, step, narrowing.bits)
+    codes = levels.codes(weights)
     # The constant makes the sum exact where every input is zero, or as near it as the grid goes.
-    rest = np.clip(np.rint(-low / step), 0, top)
-    exact = np.abs(low + step * rest - weights) - np.abs(weights)
+    rest = levels.codes(0)
+    exact = np.abs(levels.nearest(0) - weights) - np.abs(weights)
     constant = (exact - step * (np.abs(rest - codes) - codes)).sum((1, 2, 3))
     return codes.astype(np.uint8), Affine(step.ravel(), constant)
 

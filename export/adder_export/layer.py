@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adder_runtime.levels import Levels
+
 Array = NDArray[Any]
 
 NO_CLAMP = (-math.inf, math.inf)
@@ -120,6 +122,14 @@ class Layer:
     @property
     def fused(self) -> tuple[str, ...]:
         return tuple(self.notes.get("fused", ()))
+
+    @property
+    def trained_levels(self) -> Levels | None:
+        """Those that the layer was fine-tuned on."""
+        try:
+            return Levels.parse(self.notes.get("levels"))
+        except (TypeError, ValueError):
+            return None
 
     @property
     def operator(self) -> str:

@@ -10,15 +10,15 @@ import onnx_ir as ir
 from adder_export import storage
 from adder_export.calibration import Batch, Calibration, Fit, LayerFitter, open_session, run
 from adder_export.encoding import Encoder
-from adder_export.graph import layers, operands
+from adder_export.graph import layer_of, layers, operands, remove_unused
 from adder_export.grids import choose_grid
 from adder_export.integer_layers import MAX_DEPTH
 from adder_export.layer import Affine, Layer
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
+from adder_runtime.levels import BITS
 from adder_runtime.ready import resolve_model
 
-BITS = range(4, 9)
 # Errors are root mean squares, as a share of the variation in the float values.
 RUINED_AT_8_BITS = 0.15
 RUINED_BELOW_8_BITS = 0.5
@@ -44,13 +44,14 @@ class QuantizeReport:
     layers: list[LayerError]
 
 
-def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int = 8) -> QuantizeReport:
+def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int | None = None) -> QuantizeReport:
     """Quantize the float model at `path`, calibrating on `batches` of training inputs.
 
     A batch is an array, or a tuple of arrays for a model with several inputs. `bits` applies to adder weights and
-    adder inputs; all else has 8. A layer that this would ruin gets 8 bits or stays in float, and the report says so.
+    adder inputs, and all else has 8. The default is 8, or what the model was fine-tuned for. A layer that this would
+    ruin gets 8 bits or stays in float, and the report says so.
     """
-    if bits not in BITS:
+    if bits is not None and bits not in BITS:
         raise InputError(f"bits must be from {BITS[0]} to {BITS[-1]}, not {bits}")
     source = resolve_model(path)
     check_output(out_path, source)
@@ -62,6 +63,12 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
         raise InputError(f"{path} has no layers that adderctl can quantize: write it with adderctl export")
 
     calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray) else batches)
+    trained = {node: levels for node, layer in weighted.items() if (levels := layer.trained_levels)}
+    bits = bits or max((levels.bits for levels in trained.values()), default=8)
+    for node, levels in trained.items():
+        if levels.bits == bits:
+            _skip_clip(node, calibration)
+    remove_unused(model)
     grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
     fits = {node: _fit(node, layer, calibration, grids, bits) for node, layer in weighted.items()}
     usable = {node: fit for node, fit in fits.items() if fit and not _is_ruined(fit)}
@@ -88,11 +95,23 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
     )
 
 
+def _skip_clip(node: ir.Node, calibration: Calibration) -> None:
+    """A fine-tuned layer's input is clipped to its levels, which narrowing does at no cost."""
+    clipped = operands(node)[0]
+    source = clipped.producer()
+    clip = layer_of(source)
+    if source and clip and clip.is_elementwise and clip.fused == ("clip",) and len(clipped.uses()) == 1:
+        x = operands(source)[0]
+        if len(x.uses()) == 1:
+            calibration.ranges[x] = calibration.ranges[clipped]
+        node.replace_input_with(0, x)
+
+
 def _fit(node: ir.Node, layer: Layer, calibration: Calibration, grids: dict[ir.Value, Affine], bits: int) -> Fit | None:
     if layer.weights is None or layer.weights[0].size > MAX_DEPTH:
         return None
     x = operands(node)[0]
-    fitter = LayerFitter(layer, calibration.inputs_of(x), grids[x])
+    fitter = LayerFitter(layer, calibration.inputs_of(node), grids[x])
     fit = fitter.fit(bits)
     return fitter.fit(8) if fit.sums.narrowing.bits < 8 and _is_ruined(fit) else fit
 

@@ -12,7 +12,15 @@ def quantize(
     model: Model,
     data: Data,
     out: OnnxOutput,
-    bits: Annotated[int, typer.Option(min=4, max=8, metavar="N", help="Bits for adder weights and inputs.")] = 8,
+    bits: Annotated[
+        int | None,
+        typer.Option(
+            min=4,
+            max=8,
+            metavar="N",
+            help="Bits for adder weights and inputs: 8, or those that the model was fine-tuned for.",
+        ),
+    ] = None,
     samples: Annotated[int, typer.Option(min=1, metavar="N", help="Training pictures to calibrate on.")] = 512,
     as_json: Json = False,
 ) -> None:
@@ -40,7 +48,7 @@ def quantize(
     output.facts(
         {
             "wrote": report.path,
-            "size": f"{format_bytes(report.bytes)} at {bits} bits, from {format_bytes(report.float_bytes)}",
+            "size": f"{format_bytes(report.bytes)} at {report.bits} bits, from {format_bytes(report.float_bytes)}",
             "pictures": report.samples,
             "agreement": None
             if report.agreement is None

@@ -51,6 +51,9 @@ def train(
         str | None, _option("NAME", "Prepare pictures as for this dataset, such as cifar10 or imagenet.")
     ] = None,
     init: Annotated[Path | None, _option("CHECKPOINT", "Start from these weights, to fine-tune them.")] = None,
+    bits: Annotated[
+        int | None, _option("N", "With --init: fine-tune for quantizing to this many bits, 4 to 8.")
+    ] = None,
     teacher: Annotated[Path | None, _option("CHECKPOINT", "Also learn from this model's predictions.")] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in RUN as if never stopped.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in RUN.")] = False,
@@ -66,7 +69,7 @@ def train(
 
     if threads:
         torch.set_num_threads(threads)
-    named = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate}
+    named = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "bits": bits}
     overrides: dict[str, object] = dict(change.partition("=")[::2] for change in changes or ())
     request = training.Request(
         arch=arch,

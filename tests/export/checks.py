@@ -1,0 +1,65 @@
+"""Exports a module and holds the file against PyTorch, with our library and without it."""
+
+import numpy as np
+import onnx
+import onnxruntime
+import torch
+from torch import nn
+from torch.utils._pytree import tree_leaves
+
+import adder
+import adder_export
+from adder_runtime import Session
+
+
+def settled(model, *inputs):
+    """In eval mode, with batch norm as training leaves it: fitted statistics, and scales of either sign."""
+    norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]
+    with torch.no_grad():
+        for norm in norms:
+            norm.momentum = 1
+            norm.weight.uniform_(0.5, 1.5).mul_(torch.where(torch.rand(norm.num_features) < 0.2, -1, 1))
+            norm.bias.normal_(0, 0.3)
+        model.train()(*inputs)
+    return model.eval()
+
+
+def unit(inputs, outputs, kernel=3, **settings):
+    settings = {"padding": kernel // 2} | settings
+    return nn.Sequential(adder.AdderConv2d(inputs, outputs, kernel, **settings), nn.BatchNorm2d(outputs))
+
+
+def operators(path):
+    return [node.op_type for node in onnx.load(path).graph.node]
+
+
+def without_library(path, *inputs):
+    session = onnxruntime.InferenceSession(path)
+    return session.run(None, {spec.name: x for spec, x in zip(session.get_inputs(), inputs, strict=True)})
+
+
+def error_of(actual, expected):
+    assert [y.shape for y in actual] == [y.shape for y in expected]
+    return max(np.sqrt(np.mean((a - b) ** 2)) / b.std() for a, b in zip(actual, expected, strict=True))
+
+
+def check_float(model, path, *inputs):
+    arrays = [x.numpy() for x in inputs]
+    with torch.no_grad():
+        expected = [y.numpy() for y in tree_leaves(model(*inputs))]
+    assert error_of(Session(path).run_all(*arrays), expected) < 1e-3
+    assert error_of(without_library(path, *arrays), expected) < 1e-3
+    return expected
+
+
+def check_pipeline(model, folder, *inputs, bits=8, tolerance=0.1, **options):
+    """Returns the float file, the quantized one and the quantizer's report."""
+    source, target = folder / "float.onnx", folder / "quantized.onnx"
+    adder_export.export(settled(model, *inputs), tuple(x[:1] for x in inputs), source, **options)
+    expected = check_float(model, source, *inputs)
+    arrays = tuple(x.numpy() for x in inputs)
+    report = adder_export.quantize(source, [arrays], target, bits=bits)
+    actual = Session(target).run_all(*arrays)
+    assert error_of(actual, expected) < tolerance
+    assert error_of(without_library(target, *arrays), actual) < 0.01
+    return source, target, report
