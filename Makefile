@@ -14,7 +14,7 @@ demo: setup
 	$(BIN)/adderctl demo
 
 test: setup
-	$(BIN)/pytest $(PYTEST_ARGS)
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile $(PYTEST_ARGS)
 
 lint: setup
 	$(BIN)/ruff check

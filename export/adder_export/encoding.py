@@ -41,7 +41,7 @@ class Encoder:
         float_layers = set()
         for original, node in zip(model.graph, self.model.graph, strict=True):
             values = zip((*original.inputs, *original.outputs), (*node.inputs, *node.outputs), strict=True)
-            self.grids |= {copy: grids[value] for value, copy in values if value in grids and copy}
+            self.grids |= {copy: grids[value] for value, copy in values if value and copy and value in grids}
             if layer := layer_of(original):
                 node.meta["layer"] = layer
                 if original in fits:

@@ -99,9 +99,9 @@ def export(
     content = storage.serialize(graph_model, fallback)
     with atomic_output(path) as temporary:
         temporary.write_bytes(content)
-        error = _largest_error(Session(temporary).run_all(*feeds), expected)
+        max_error = _largest_error(Session(temporary).run_all(*feeds), expected)
     adder_layers = sum(layer.kind is Kind.ADDER for _, layer in layers(graph_model.graph))
-    return ExportReport(Path(path), len(content), adder_layers, error)
+    return ExportReport(Path(path), len(content), adder_layers, max_error)
 
 
 @contextlib.contextmanager

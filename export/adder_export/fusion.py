@@ -44,7 +44,8 @@ def _unclamped_source(value: ir.Value) -> tuple[ir.Node, Layer] | None:
 
 def _terms(node: ir.Node, layer: Layer) -> tuple[list[Term], Array, list[str]]:
     """An elementwise layer's weighted operands and bias, looking through operands that only scale and shift."""
-    terms, bias, fused = [], layer.output.bias, []
+    terms, bias = [], layer.output.bias
+    fused: list[str] = []
     for value, weight in zip(operands(node), (layer.output.scale, *layer.residual_weights), strict=True):
         source = _unclamped_source(value)
         if source and source[1].is_elementwise and not source[1].residual_weights:

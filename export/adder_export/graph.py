@@ -101,7 +101,7 @@ class Builder:
         return self.op("Transpose", value, shape=permuted(dimensions(value), order), perm=list(order))
 
     def reshape(self, value: ir.Value, *sizes: Dimension, batch: Dimension) -> ir.Value:
-        return self.op("Reshape", value, self.constant([-1, *sizes], np.int64), shape=[batch, *sizes])
+        return self.op("Reshape", value, self.constant(np.array([-1, *sizes], np.int64)), shape=[batch, *sizes])
 
     def layer(
         self, layer: Layer, inputs: Sequence[ir.Value], shape: Sequence[Dimension] | None, name: str | None = None

@@ -297,7 +297,7 @@ class Lowering:
         sizes = dimensions(source)[1:]
         if _same_shape(x, result) and x in self.counterparts:
             return [self.counterparts[x]]
-        if shape[1:3] != (1, 1) or not all(isinstance(size, int) for size in sizes) or math.prod(sizes) != shape[3]:  # type: ignore[arg-type]
+        if shape[1:3] != (1, 1) or not all(isinstance(size, int) for size in sizes) or math.prod(sizes) != shape[3]:
             return None
         if sizes == shape[1:]:
             return [source]

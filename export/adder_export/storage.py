@@ -123,7 +123,7 @@ def serialize(model: ir.Model, fallback: bool = True) -> bytes:
     described = [info for info in proto.graph.value_info if info.name not in stored.graph.initializers]
     del proto.graph.value_info[:]
     proto.graph.value_info.extend(described)
-    return proto.SerializeToString()
+    return bytes(proto.SerializeToString())
 
 
 def _layer_nodes(graph: ir.Graph) -> list[ir.Node]:

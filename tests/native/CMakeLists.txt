@@ -3,6 +3,7 @@ cmake_minimum_required(VERSION 3.19)
 project(adderctl_tests LANGUAGES CXX)
 
 set(SANITIZE "" CACHE STRING "What to pass to -fsanitize, such as address,undefined")
+option(FUZZ "Build the fuzzer, which needs Clang" OFF)
 
 set(CMAKE_CXX_STANDARD 17)
 if(NOT CMAKE_BUILD_TYPE)
@@ -28,4 +29,15 @@ target_link_libraries(kernel_test PRIVATE adderctl_static Threads::Threads)
 if(NOT SANITIZE AND NOT APPLE)
   target_sources(kernel_test PRIVATE guarded_heap.cc)
   target_link_options(kernel_test PRIVATE -Wl,--wrap=malloc,--wrap=calloc,--wrap=free)
+endif()
+
+if(FUZZ)
+  # Coverage of the checks and the planning guides the search; that of the inner loops would only slow it.
+  set(guides dispatch.cc job.cc layer.cc node.cc operators.cc)
+  list(TRANSFORM guides PREPEND ${runtime}/src/)
+  set_source_files_properties(${guides} DIRECTORY ${runtime} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  set_source_files_properties(${runtime}/runner/message.cc PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
+  add_executable(fuzz fake_ort.cc fuzz.cc ${runtime}/runner/message.cc)
+  target_link_libraries(fuzz PRIVATE adderctl_static)
+  target_link_options(fuzz PRIVATE -fsanitize=fuzzer -Wl,--wrap=malloc,--wrap=calloc)
 endif()
