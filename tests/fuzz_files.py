@@ -3,9 +3,11 @@
 Each must give a result or an InputError. The first byte of an input chooses the parser.
 """
 
+import inspect
 import io
 import json
 import pickle
+import pickletools
 import struct
 import sys
 import tempfile
@@ -17,11 +19,12 @@ from pathlib import Path
 import atheris
 import numpy as np
 
-with atheris.instrument_imports(include=["adder_runtime", "pickletools", "numpy.lib"]):
-    from adder_runtime.data import arrays, cifar, mnist
-    from adder_runtime.errors import InputError
-    from adder_runtime.metadata import ModelInfo
-    from adder_runtime.preprocess import PRESETS
+from adder_runtime import metadata as metadata_module
+from adder_runtime import preprocess
+from adder_runtime.data import arrays, cifar, inert_pickle, mnist
+from adder_runtime.errors import InputError
+from adder_runtime.metadata import ModelInfo
+from adder_runtime.preprocess import PRESETS
 
 PREPROCESS = PRESETS["digits"].preprocess
 SEPARATOR = b"|-|"
@@ -94,7 +97,20 @@ def seeds():
     }
 
 
+def instrument(*modules):
+    """Function by function, since Atheris's import hook misses an editable install."""
+    for module in modules:
+        classes = [kind for _, kind in inspect.getmembers(module, inspect.isclass)]
+        members = [
+            getattr(member, "__func__", member) for owner in (module, *classes) for member in vars(owner).values()
+        ]
+        for function in dict.fromkeys(filter(inspect.isfunction, members)):
+            if function.__module__ == module.__name__:
+                atheris.instrument_func(function)
+
+
 def main():
+    instrument(arrays, cifar, inert_pickle, metadata_module, mnist, pickletools, preprocess)
     warnings.simplefilter("ignore")
     parsers = list(examples := seeds())
     with tempfile.TemporaryDirectory() as name:

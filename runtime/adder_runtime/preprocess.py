@@ -1,6 +1,5 @@
 """How a picture becomes a model's input. Training and deployment share it, so they cannot disagree."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -38,8 +37,8 @@ class Preprocess:
             raise InputError(
                 f"mean and std need 1 value each (grey) or 3 each (RGB), not {len(self.mean)} and {len(self.std)}"
             )
-        if not all(map(math.isfinite, self.mean + self.std)) or min(self.std) <= 0:
-            raise InputError(f"mean must be finite and std positive, not {self.mean} and {self.std}")
+        if not all(abs(mean) <= 1e6 and 1e-6 <= std <= 1e6 for mean, std in zip(self.mean, self.std, strict=True)):
+            raise InputError(f"mean must be within 1e6 of 0 and std from 1e-6 to 1e6, not {self.mean} and {self.std}")
         if len(self.size) != 2 or not all(1 <= side <= MAX_SIDE for side in self.size):
             raise InputError(f"size must be a height and a width from 1 to {MAX_SIDE}, not {self.size}")
         if not 0 < self.crop_fraction <= 1:

@@ -20,7 +20,7 @@ class Guarded {
     const size_t page = sysconf(_SC_PAGESIZE), usable = (size + page - 1) / page * page;
     mapped_ = usable + 2 * page;
     mapping_ = static_cast<uint8_t*>(mmap(nullptr, mapped_, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
-    if (mapping_ == MAP_FAILED || mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE)) abort();
+    if (mapping_ == MAP_FAILED || (size && mprotect(mapping_ + page, usable, PROT_READ | PROT_WRITE))) abort();
     memset(mapping_ + page, fill, usable);
     data_ = mapping_ + page + (touch == Touch::kEnd ? usable - size : 0);
   }
@@ -30,7 +30,7 @@ class Guarded {
   Guarded(const std::vector<T>& values, Touch touch) : Guarded(values.size() * sizeof(T), touch, 0xff) {
     if (size_) memcpy(data_, values.data(), size_);
     const size_t page = sysconf(_SC_PAGESIZE);
-    if (mprotect(mapping_ + page, mapped_ - 2 * page, PROT_READ)) abort();
+    if (size_ && mprotect(mapping_ + page, mapped_ - 2 * page, PROT_READ)) abort();
   }
 
   Guarded(const Guarded&) = delete;

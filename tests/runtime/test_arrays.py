@@ -87,3 +87,11 @@ def test_damage_is_never_a_crash(tmp_path):
         path.write_bytes(content[:place] + rng.bytes(1) + content[place + 1 :])
         with contextlib.suppress(InputError):
             np.testing.assert_array_equal(open_dataset(path, "test").pixels, PIXELS)
+
+
+@pytest.mark.parametrize("key", ["labels", "class_names"])
+def test_names_that_are_not_text_are_refused(tmp_path, key):
+    arrays = {"images": np.zeros((2, 4, 4), np.uint8), "labels": np.arange(2)}
+    np.savez(tmp_path / "data.npz", **arrays | {key: np.array([65, 2**31], np.uint32).view("U1")})
+    with pytest.raises(InputError, match="names are not text"):
+        open_dataset(tmp_path / "data.npz", "test")

@@ -39,6 +39,8 @@ def test_a_batch_is_fitted_exactly_as_its_pictures_are(seed):
     [
         {"mean": [0, 0]},
         {"std": [0]},
+        {"std": [1e-50]},
+        {"mean": [3e52]},
         {"mean": [float("nan")]},
         {"size": [0, 4]},
         {"size": [4, 10**6]},

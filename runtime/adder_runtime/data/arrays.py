@@ -1,5 +1,6 @@
 """Pictures and labels in .npz files, under the names and in the layouts that people use."""
 
+import sys
 import tokenize
 import zipfile
 import zlib
@@ -40,7 +41,7 @@ def read(path: Path, split: str) -> ArrayDataset:
             image_key, label_key, is_split = _choose_keys(path, archive.files, split)
             name_key = _first_key(archive.files, _NAME_KEYS)
             images, labels = np.asarray(archive[image_key]), np.asarray(archive[label_key])
-            names = tuple(np.asarray(archive[name_key]).astype(str).ravel().tolist()) if name_key else None
+            names = tuple(_to_words(np.asarray(archive[name_key]))) if name_key else None
     except (*_DAMAGE, OSError, RuntimeError, MemoryError, OverflowError) as error:
         if "allow_pickle" in str(error):
             raise InputError(f"{path} holds pickled objects, which could run code: save plain arrays") from error
@@ -104,6 +105,15 @@ def _white(images: NDArray[Any]) -> int:
     raise ValueError(f"its values run from {low:g} to {high:g}: give pixels from 0 to 255 or 0 to 1, not normalised")
 
 
+def _to_words(array: NDArray[Any]) -> list[str]:
+    if not array.itemsize:
+        raise ValueError("its names are empty")
+    text = array.ravel().astype(str)
+    if text.view(f"{text.dtype.byteorder}u4").max(initial=0) > sys.maxunicode:
+        raise ValueError("its names are not text")
+    return [str(word) for word in text.tolist()]
+
+
 def _to_labels(labels: NDArray[Any], names: tuple[str, ...] | None) -> tuple[Labels, tuple[str, ...] | None]:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -112,7 +122,7 @@ def _to_labels(labels: NDArray[Any], names: tuple[str, ...] | None) -> tuple[Lab
     if labels.ndim != 1 or labels.size == 0 or labels.dtype.kind not in "buifUS":
         raise ValueError(f"labels must be one number, name or one-hot row for each image, not {labels.shape}")
     if labels.dtype.kind in "US":
-        words = labels.astype(str).tolist()
+        words = _to_words(labels)
         names = names or tuple(sorted(set(words)))
         number_of = {name: number for number, name in enumerate(names)}
         if unknown := set(words) - set(names):

@@ -60,7 +60,7 @@ void stage(const StageArgs& shared) {
   const size_t columns = args.columns.end - args.columns.begin;
   const bool dense =
       source_step == args.channels * Convert::kSourceSize && pixel_bytes == args.channels * Convert::kStagedSize;
-  const size_t spans = dense ? 1 : columns, span_channels = dense ? columns * args.channels : args.channels;
+  const size_t spans = dense ? columns > 0 : columns, span_channels = dense ? columns * args.channels : args.channels;
   const size_t span_bytes = dense ? columns * pixel_bytes : pixel_bytes;
   const size_t whole = span_channels * Convert::kStagedSize / V::kBytes;
   const size_t rest = span_channels * Convert::kStagedSize % V::kBytes;
