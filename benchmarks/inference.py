@@ -68,15 +68,15 @@ def prepare(name: str, precisions: list[str]) -> None:
             write_twin(path, path.with_suffix(".twin.onnx"))
 
 
-def compare(name: str, precision: str, batch: int, threads: int, seconds: float) -> list[str]:
+def compare(name: str, network: Network, precision: str, batch: int, threads: int, seconds: float) -> list[str]:
     path = MODELS / f"{name}.{precision}.onnx"
     twin = path.with_suffix(".twin.onnx")
-    x = np.random.default_rng(0).standard_normal((batch, *CASES[name].input_shape), np.float32)
+    x = np.random.default_rng(0).standard_normal((batch, *network.input_shape), np.float32)
     runs = {"ours": peers.onnx_runtime(path, x, threads), "twin": peers.onnx_runtime(twin, x, threads)}
     if importlib.util.find_spec("openvino"):
         runs["openvino"] = peers.openvino(twin, x, threads)
     if name == "resnet20" and batch == 1:
-        runs["cdist"] = peers.cdist(CASES[name].build(), x, threads)
+        runs["cdist"] = peers.cdist(network.build(), x, threads)
     latencies = interleave([timer(run) for run in runs.values()], seconds, pause=0.2 * (threads > 1))
     medians = {peer: latency.median_ms for peer, latency in zip(runs, latencies, strict=True)}
     ours = medians["ours"]
@@ -104,8 +104,8 @@ def main(
         "| model | precision | batch | threads | ours, ms | twin in ONNX Runtime | twin in OpenVINO | `torch.cdist` |"
     )
     print("| --- " * 8 + "|")
-    for case in itertools.product(names or CASES, precisions, batch or [1], threads or [1]):
-        print("|", " | ".join(compare(*case, seconds)), "|", flush=True)
+    for name, *case in itertools.product(names or CASES, precisions, batch or [1], threads or [1]):
+        print("|", " | ".join(compare(name, CASES[name], *case, seconds)), "|", flush=True)
 
 
 if __name__ == "__main__":

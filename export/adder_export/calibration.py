@@ -116,6 +116,12 @@ def run_layer(layer: Layer, x: Array) -> Array:
     return run(open_session(ir.Model(graph, ir_version=storage.IR_VERSION)), [x])[0].reshape(-1, layer.out_channels)
 
 
+def _energy(values: Array) -> Array:
+    """The sum of squares, by channel."""
+    sums: Array = np.einsum("pc,pc->c", values, values).astype(np.float64)
+    return sums
+
+
 @dataclass(frozen=True)
 class Fit:
     sums: Layer
@@ -147,10 +153,7 @@ class LayerFitter:
         # Rounding and clipping shift each channel's mean and shrink its spread; both are free to undo.
         means = [array.mean(0, dtype=np.float64) for array in (estimate, target)]
         estimate, target = estimate - means[0].astype(np.float32), target - means[1].astype(np.float32)
-        own, shared, wanted = (
-            np.einsum("pc,pc->c", a, b).astype(np.float64)
-            for a, b in ((estimate, estimate), (estimate, target), (target, target))
-        )
+        own, wanted = _energy(estimate), _energy(target)
         enough = correct and len(target) >= 64  # fewer values would fit noise
         gain = np.sqrt(np.divide(wanted, own, out=np.ones_like(own), where=own > 0)).clip(0.5, 2)
         if not enough or narrowing == Narrowing():
@@ -158,8 +161,8 @@ class LayerFitter:
         if enough:
             sums = replace(sums, output=sums.output.then(Affine(gain, means[1] - gain * means[0])))
         weight = self.layer.output.scale**2
-        missed, variation = weight @ (gain**2 * own - 2 * gain * shared + wanted), weight @ wanted
-        return Fit(sums, float(np.sqrt(max(missed, 0) / variation)) if variation > 0 else 0.0)
+        missed, variation = weight @ _energy(gain.astype(np.float32) * estimate - target), weight @ wanted
+        return Fit(sums, float(np.sqrt(missed / variation)) if variation > 0 else 0.0)
 
     def _search(self, bits: int) -> Narrowing:
         count = max(1, SEARCH_VALUES * len(self.codes) // self.target.size)

@@ -85,6 +85,8 @@ class Lowering:
 
     def run(self) -> None:
         for node in list(self.model.graph):
+            if is_standard(node, "Shape"):
+                self.read_batch_size_from_input(node)
             if node.domain not in ("", DOMAIN) or not all(map(_image_shape, self.used_outputs(node))):
                 lowered = None
             else:
@@ -100,6 +102,21 @@ class Lowering:
                     f"cannot export {node.name or 'an adder layer'}: its weights must be finite float32 values that do "
                     "not depend on the input, outside any control flow"
                 )
+
+    def read_batch_size_from_input(self, node: ir.Node) -> None:
+        """Otherwise a tensor would be kept channels-first, and in float, just to be measured."""
+        first = self.model.graph.inputs[0]
+        sizes = dimensions(operands(node)[0])[attribute(node, "start", 0) : attribute(node, "end")]
+        if not (
+            sizes and isinstance(sizes[0], ir.SymbolicDim) and sizes[0].value and sizes[:1] == dimensions(first)[:1]
+        ):
+            return
+        if all(isinstance(size, int) for size in sizes[1:]):
+            batch, result = new_value([1], ir.DataType.INT64), node.outputs[0]
+            self.build.anchor = node
+            self.build.add(ir.node("Shape", [first], {"end": 1}, outputs=[batch]))
+            rest = self.build.constant(np.array(sizes[1:], np.int64))
+            replace_value(result, self.build.op("Concat", batch, rest, shape=dimensions(result), axis=0))
 
     @staticmethod
     def used_outputs(node: ir.Node) -> list[ir.Value]:

@@ -135,9 +135,8 @@ def _convolutional(build: Builder, layer: Layer, inputs: list[ir.Value], rng: np
             del window["dilations"]
             y = build.op("AveragePool", x, count_include_pad=1, **window)
         if "batch norm" in layer.fused:
-            y = build.op(
-                "BatchNormalization", y, *(build.constant(np.full(channels, v, np.float32)) for v in (1, 0.1, 0, 1))
-            )
+            # All different: ONNX Runtime's quantizer renames a shared constant, and the new name may be taken.
+            y = build.op("BatchNormalization", y, *map(build.constant, 0.5 + rng.random((4, channels), np.float32)))
     branch = y
     terms = [y, *residuals]
     if "scale" in layer.fused and len(residuals) > 1:  # both multistep shortcuts weigh two of their three terms

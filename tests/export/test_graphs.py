@@ -4,12 +4,13 @@ import random
 
 import pytest
 import torch
-from export.checks import check_float, check_pipeline, operators, settled, unit
+from export.checks import check_float, check_pipeline, operators, settled, unit, without_library
 from torch import nn
 from torch.nn import functional
 
 import adder
 import adder_export
+from adder_export.twin import write_twin
 from adder_runtime import Session
 
 
@@ -160,6 +161,12 @@ def test_several_inputs_and_outputs(tmp_path):
     check_pipeline(Pair(), tmp_path, torch.randn(8, 3, 7, 7), torch.randn(8, 2, 7, 7))
 
 
+def test_resizing_keeps_tensors_channels_last(tmp_path):
+    model = nn.Sequential(unit(4, 8), nn.ReLU(), nn.Upsample((16, 16), mode="bilinear"), unit(8, 4))
+    _, target, _ = check_pipeline(model, tmp_path, torch.randn(4, 4, 8, 8))
+    assert operators(target).index("Transpose") == len(operators(target)) - 1
+
+
 def test_dynamic_size(tmp_path):
     model = nn.Sequential(unit(3, 8, stride=2), nn.ReLU(), nn.MaxPool2d(2), unit(8, 4))
     source, target, _ = check_pipeline(model, tmp_path, torch.randn(8, 3, 16, 16), dynamic_size=True)
@@ -176,3 +183,15 @@ def test_a_resnet_is_one_node_for_each_layer(shortcut, tmp_path):
     assert plain == ["Transpose", "DenseConv", *["AdderConv"] * 20, "ImageMean", "DenseConv", "Flatten"]
     plain = [name.removesuffix("WithBranch") for name in operators(target)]
     assert plain == ["QuantizePlanes", "QDenseConv", *["QAdderConv"] * 20, "QImageMean", "QDenseConvToFloat", "Flatten"]
+
+
+@pytest.mark.parametrize("name", ["upsampling and a skip", "a linear layer on an image", "many batch norms"])
+def test_the_twin_has_only_standard_operators_and_the_same_shapes(name, tmp_path):
+    dense_block = [Graph(lambda p, x: torch.cat([x, p.a(x)], 1)[:, 2:], a=unit(4, 2)) for _ in range(2)]
+    norms = nn.Sequential(*(nn.Sequential(block, nn.MaxPool2d(1), nn.BatchNorm2d(4)) for block in dense_block))
+    x = torch.randn(16, 4, 10, 12)
+    for path in check_pipeline(AWKWARD.get(name, lambda: norms)(), tmp_path, x)[:2]:
+        write_twin(path, tmp_path / "twin.onnx")
+        assert not any("Adder" in operator for operator in operators(tmp_path / "twin.onnx"))
+        assert ("QuantizeLinear" in operators(tmp_path / "twin.onnx")) == (path.stem == "quantized")
+        assert without_library(tmp_path / "twin.onnx", x.numpy())[0].shape == Session(path).run(x.numpy()).shape
