@@ -34,9 +34,7 @@ def loaded_memory(model: str) -> None:
     loaded = resident_megabytes()
     session.run(*sample_inputs(session, 1, None, 0))
     size = resolve_model(model).stat().st_size / 1e6
-    print(
-        f"a file of {size:.2f} MB takes {loaded - before:.1f} MB loaded, {resident_megabytes() - before:.1f} MB once run"
-    )
+    print(f"{size:.2f} MB of file: {loaded - before:.1f} MB loaded, {resident_megabytes() - before:.1f} MB once run")
 
 
 def shared_session(model: str, runs: int) -> None:

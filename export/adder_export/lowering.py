@@ -116,7 +116,7 @@ class Lowering:
             self.build.anchor = node
             self.build.add(ir.node("Shape", [first], {"end": 1}, outputs=[batch]))
             rest = self.build.constant(np.array(sizes[1:], np.int64))
-            replace_value(result, self.build.op("Concat", batch, rest, shape=dimensions(result), axis=0))
+            replace_value(result, self.build.op("Concat", batch, rest, shape=[len(sizes)], axis=0))
 
     @staticmethod
     def used_outputs(node: ir.Node) -> list[ir.Value]:

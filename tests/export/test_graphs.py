@@ -168,7 +168,8 @@ def test_resizing_keeps_tensors_channels_last(tmp_path):
 
 
 def test_dynamic_size(tmp_path):
-    model = nn.Sequential(unit(3, 8, stride=2), nn.ReLU(), nn.MaxPool2d(2), unit(8, 4))
+    down = nn.Sequential(unit(3, 8, stride=2), nn.ReLU(), nn.MaxPool2d(2), unit(8, 4))
+    model = Graph(lambda p, x: functional.interpolate(p.down(x), x.shape[2:], mode="bilinear"), down=down)
     source, target, _ = check_pipeline(model, tmp_path, torch.randn(8, 3, 16, 16), dynamic_size=True)
     other = torch.randn(3, 3, 23, 38)
     (expected,) = check_float(model, source, other)
