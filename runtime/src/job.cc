@@ -16,7 +16,7 @@ constexpr int64_t kChunkVectors = 384;         // of sums, between the microkern
 // In a deep layer the sums matter less than reading the weights only once.
 constexpr int64_t kDeepSteps = 128, kDeepChunkPixels = 288;
 constexpr int64_t kEnoughItems = 8;
-constexpr int64_t kSparseBandPixels = 288, kLeastSparseSlice = 128;
+constexpr int64_t kSparseBandPixels = 288, kLeastSparseSlice = 64;
 constexpr int64_t kSparseChannels = 512;  // whose planes stay in the second-level cache
 
 // How one axis of the input maps to the staged band.
@@ -125,11 +125,22 @@ class Job {
     return nullptr;
   }
 
-  int64_t claim() { return __atomic_fetch_add(&next_item_, 1, __ATOMIC_RELAXED); }
+  // Items [first, end), all of one staging.
+  struct Claim {
+    int64_t first, end;
+  };
+
+  Claim claim(bool all_slices) {
+    int64_t first = __atomic_load_n(&next_item_, __ATOMIC_RELAXED), end;
+    do end = all_slices ? round_up(first + 1, slices_) : first + 1;
+    while (!__atomic_compare_exchange_n(&next_item_, &first, end, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
+    return {first, end};
+  }
 
   void work() {
-    int64_t item = claim();
-    if (item >= items_) return;
+    Claim items = claim(false);
+    if (items.first >= items_) return;
+    __atomic_fetch_add(&workers_, 1, __ATOMIC_RELAXED);
     Buffer memory;
     Scratch scratch;
     if (!allocate(memory, scratch)) return __atomic_store_n(&out_of_memory_, true, __ATOMIC_RELAXED);
@@ -137,11 +148,14 @@ class Job {
     list_runs(scratch.dense, layer_.segment_steps_ * step_bytes);
     if (may_be_sparse_) list_runs(scratch.sparse, layer_.sparse_segment_steps_ * sizeof(float));
     Band band = {};
-    for (int64_t staged = -1; item < items_; item = claim()) {
-      const int64_t staging = item / slices_, group = staging % layer_.groups_;
+    // A worker that nobody has joined takes a staging's slices together, and transposes its input only once more.
+    const auto alone = [&] { return band.sparse && __atomic_load_n(&workers_, __ATOMIC_RELAXED) == 1; };
+    for (int64_t staged = -1; items.first < items_; items = claim(alone())) {
+      const int64_t staging = items.first / slices_, group = staging % layer_.groups_;
       if (staging != staged) band = stage(scratch, staging / layer_.groups_, group);
       staged = staging;
-      const int64_t first = item % slices_ * slice_panels_, end = lesser(panels_, first + slice_panels_);
+      const int64_t first = items.first % slices_ * slice_panels_;
+      const int64_t end = lesser(panels_, first + (items.end - items.first) * slice_panels_);
       if (band.sparse) {
         const int64_t panel = kPanelBlocks * lanes_;
         compute_sparse(scratch, band, group, first * panel, lesser(end * panel, layer_.group_outputs_));
@@ -366,6 +380,7 @@ class Job {
   bool may_be_sparse_ = false;
   // On a line of its own, since every worker writes it.
   alignas(kCacheLine) int64_t next_item_ = 0;
+  int workers_ = 0;
   bool out_of_memory_ = false;
 };
 
