@@ -73,10 +73,10 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     stride, padding, dilation, groups = ctx.geometry
     wants_x, wants_weight, wants_bias = ctx.needs_input_grad[:3]
     grad_x = _input_gradient(grad, x, weight, *ctx.geometry) if wants_x else None
-    grad_weight = grad_sum = None
-    if wants_weight or wants_bias:
-        _, correlation, grad_sum = torch.ops.aten.convolution_backward(
-            grad, x, weight, [weight.shape[0]], stride, padding, dilation, False, [0, 0], groups, [False, True, True]
+    grad_weight, grad_sum = None, grad.sum((0, 2, 3))
+    if wants_weight:
+        _, correlation, _ = torch.ops.aten.convolution_backward(
+            grad, x, weight, None, stride, padding, dilation, False, [0, 0], groups, [False, True, False]
         )
         grad_weight = torch.addcmul(correlation, weight, grad_sum.view(-1, 1, 1, 1), value=-1)
     return grad_x, grad_weight, grad_sum if wants_bias else None, None, None, None, None
