@@ -101,6 +101,11 @@ class Layer:
         return self.out_channels if self.weights is None else self.weights.shape[3] * self.group
 
     @property
+    def depth(self) -> int:
+        """The weights in one sum."""
+        return 0 if self.weights is None else self.weights[0].size
+
+    @property
     def is_average(self) -> bool:
         """A depthwise convolution whose weights are all the same."""
         if (

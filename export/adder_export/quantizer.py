@@ -1,6 +1,7 @@
 """`quantize`: rewrites a float model so that its layers run on bytes, and checks the result against the original."""
 
-from collections.abc import Collection, Iterable
+import functools
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +14,6 @@ from adder_export.encoding import Encoder
 from adder_export.graph import layer_of, layers, operands, remove_unused
 from adder_export.grids import choose_grid
 from adder_export.integer_layers import MAX_DEPTH
-from adder_export.layer import Affine, Layer
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
 from adder_runtime.levels import BITS
@@ -24,12 +24,15 @@ RUINED_AT_8_BITS = 0.15
 RUINED_BELOW_8_BITS = 0.5
 COLLAPSED = 0.7
 
+Fits = dict[ir.Node, Fit]
+
 
 @dataclass(frozen=True)
 class LayerError:
     name: str
     relative_error: float
     quantized: bool
+    bits: int
 
 
 @dataclass(frozen=True)
@@ -70,26 +73,25 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
             _skip_clip(node, calibration)
     remove_unused(model)
     grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
-    fits = {node: _fit(node, layer, calibration, grids, bits) for node, layer in weighted.items()}
-    usable = {node: fit for node, fit in fits.items() if fit and not _is_ruined(fit)}
 
-    # Errors that pass one by one can still add up. Then the worst layers go back to float, twice as many each time.
-    by_error = sorted(usable, key=lambda node: usable[node].error)
-    dropped = 0
-    while len(by_error) > dropped:
-        chosen = by_error[: len(by_error) - dropped]
-        result = Encoder(model, grids, {node: usable[node] for node in chosen}).run()
+    @functools.cache
+    def fit(node: ir.Node, bits: int) -> Fit:
+        found = LayerFitter(weighted[node], calibration.inputs_of(node), grids[operands(node)[0]]).fit(bits)
+        return fit(node, 8) if _bits(found) < 8 and _is_ruined(found) else found
+
+    fits = {node: fit(node, bits) for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
+    for chosen in _retreats(fits, lambda node: fit(node, 8)):
+        result = Encoder(model, grids, chosen).run()
         agreement, error = _compare(result, calibration)
         if error <= COLLAPSED:
             break
-        dropped = min(2 * dropped + 1, max(len(by_error) - 1, dropped + 1))
     else:
         raise CheckError(f"quantizing {path} would ruin it, whichever layers stay in float, so nothing was written")
 
     content = storage.serialize(result, fallback)
     with atomic_output(out_path) as temporary:
         temporary.write_bytes(content)
-    errors = _layer_errors(fits, set(chosen))
+    errors = [_layer_error(node, (fits | chosen).get(node), node in chosen) for node in weighted]
     return QuantizeReport(
         Path(out_path), len(content), source.stat().st_size, bits, calibration.count, agreement, error, errors
     )
@@ -107,21 +109,38 @@ def _skip_clip(node: ir.Node, calibration: Calibration) -> None:
         node.replace_input_with(0, x)
 
 
-def _fit(node: ir.Node, layer: Layer, calibration: Calibration, grids: dict[ir.Value, Affine], bits: int) -> Fit | None:
-    if layer.weights is None or layer.weights[0].size > MAX_DEPTH:
-        return None
-    x = operands(node)[0]
-    fitter = LayerFitter(layer, calibration.inputs_of(node), grids[x])
-    fit = fitter.fit(bits)
-    return fitter.fit(8) if fit.sums.narrowing.bits < 8 and _is_ruined(fit) else fit
+def _bits(fit: Fit) -> int:
+    return fit.sums.narrowing.bits
 
 
 def _is_ruined(fit: Fit) -> bool:
-    return not fit.error <= (RUINED_AT_8_BITS if fit.sums.narrowing.bits == 8 else RUINED_BELOW_8_BITS)
+    return not fit.error <= (RUINED_AT_8_BITS if _bits(fit) == 8 else RUINED_BELOW_8_BITS)
 
 
-def _layer_errors(fits: dict[ir.Node, Fit | None], chosen: Collection[ir.Node]) -> list[LayerError]:
-    return [LayerError(node.name or "", fit.error if fit else 0.0, node in chosen) for node, fit in fits.items()]
+def _retreats(fits: Fits, at_8_bits: Callable[[ir.Node], Fit]) -> Iterator[Fits]:
+    """Errors that pass one by one can still add up. Then the worst layers get 8 bits, and at last stay in float."""
+    usable = {node: fit for node, fit in fits.items() if not _is_ruined(fit)}
+    if usable:
+        yield usable
+    narrow = [node for node in _worst_first(usable) if _bits(usable[node]) < 8]
+    for count in _doubling(len(narrow)):
+        usable = usable | {node: at_8_bits(node) for node in narrow[:count]}
+        yield usable
+    for count in _doubling(len(usable) - 1):
+        yield {node: usable[node] for node in _worst_first(usable)[count:]}
+
+
+def _worst_first(fits: Fits) -> list[ir.Node]:
+    return sorted(fits, key=lambda node: -fits[node].error)
+
+
+def _doubling(most: int) -> list[int]:
+    """1, 2, 4 and so on, ending at `most`."""
+    return sorted({min(2**power, most) for power in range(most.bit_length() + 1)}) if most > 0 else []
+
+
+def _layer_error(node: ir.Node, fit: Fit | None, quantized: bool) -> LayerError:
+    return LayerError(node.name or "", fit.error if fit else 0.0, quantized, _bits(fit) if fit and quantized else 32)
 
 
 def _compare(model: ir.Model, calibration: Calibration) -> tuple[float | None, float]:

@@ -117,6 +117,9 @@ class Job {
     const int64_t stagings = ceil_div(tensors_.batch, band_images_) * image_bands_ * layer_.groups_;
     const int64_t wanted_slices = lesser(ceil_div(4 * kEnoughItems, stagings), total_steps_ / stagings / kItemSteps);
     slice_panels_ = stagings >= kEnoughItems ? panels_ : ceil_div(panels_, greater(1, wanted_slices));
+    // Threads that write into one pair of cache lines slow each other.
+    const int64_t line_panels = ceil_div(kCacheLine, kPanelBlocks * lanes_ * (spec_.byte_output ? 1 : 4));
+    slice_panels_ = round_up(slice_panels_, panels_ >= 2 * kEnoughItems * line_panels ? 2 * line_panels : line_panels);
     may_be_sparse_ = layer_.sparse_segments_ && band_images_ * band_rows_ * width >= sparse_.least_pixels;
     // Each slice transposes the input anew.
     if (may_be_sparse_) slice_panels_ = greater(slice_panels_, kLeastSparseSlice / (kPanelBlocks * lanes_));

@@ -70,7 +70,7 @@ struct Threads {
   // Calls work(first, end) over equal shares of `items`, each of which reads `item_values` values.
   template <class Work>
   Error share(int64_t items, int64_t item_values, Work work) const {
-    constexpr int64_t kTaskValues = 64 << 10;
+    constexpr int64_t kTaskValues = 128 << 10;
     const int64_t tasks = lesser(lesser(most, items), product(items, item_values) / kTaskValues);
     if (tasks <= 1) return work(0, items), nullptr;
     auto task = [&](int64_t index) { work(items * index / tasks, items * (index + 1) / tasks); };

@@ -55,6 +55,7 @@ def quantize(
             else f"{report.agreement:.2f}% with float, on these training pictures",
             "output error": f"{report.relative_error:.2%}",
             "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
+            "at 8 bits": ", ".join(layer.name for layer in report.layers if layer.bits == 8 > report.bits) or None,
             "left in float": ", ".join(layer.name for layer in report.layers if not layer.quantized) or None,
         }
     )
