@@ -22,7 +22,7 @@ from adder_export.twin import write_twin
 from adder_runtime import Session
 
 SIZE = 224
-STEPS, BATCH = 3, 4
+STEPS, BATCH, CALIBRATION = 3, 4, 64
 FACTORIES = {
     "resnet18": ("resnet", "resnet18", {}),
     "mobilenetv2": ("mobilenetv2", "mobilenetv2_w1", {}),
@@ -54,7 +54,7 @@ def measure(name: str) -> None:
         expected = model(unseen).numpy()
     paths = {precision: MODELS / f"pytorchcv-{name}.{precision}.onnx" for precision in ("float", "int8")}
     layers = adder_export.export(model, unseen, paths["float"]).adder_layers
-    report = adder_export.quantize(paths["float"], [images.numpy()], paths["int8"])
+    report = adder_export.quantize(paths["float"], [pictures(network, CALIBRATION).numpy()], paths["int8"])
     in_float = {"float": "all", "int8": sum(not layer.quantized for layer in report.layers)}
     for precision, path in paths.items():
         write_twin(path, path.with_suffix(".twin.onnx"))
