@@ -133,15 +133,16 @@ class Job {
     int64_t first, end;
   };
 
-  Claim claim(bool all_slices) {
+  // Up to one in `parts` of the items left. Slices taken together share their staging and transposing.
+  Claim claim(int64_t parts) {
     int64_t first = __atomic_load_n(&next_item_, __ATOMIC_RELAXED), end;
-    do end = all_slices ? round_up(first + 1, slices_) : first + 1;
+    do end = lesser(round_up(first + 1, slices_), first + greater(1, (items_ - first) / parts));
     while (!__atomic_compare_exchange_n(&next_item_, &first, end, true, __ATOMIC_RELAXED, __ATOMIC_RELAXED));
     return {first, end};
   }
 
   void work() {
-    Claim items = claim(false);
+    Claim items = claim(kEnoughItems);
     if (items.first >= items_) return;
     __atomic_fetch_add(&workers_, 1, __ATOMIC_RELAXED);
     Buffer memory;
@@ -151,9 +152,8 @@ class Job {
     list_runs(scratch.dense, layer_.segment_steps_ * step_bytes);
     if (may_be_sparse_) list_runs(scratch.sparse, layer_.sparse_segment_steps_ * sizeof(float));
     Band band = {};
-    // A worker that nobody has joined takes a staging's slices together, and transposes its input only once more.
-    const auto alone = [&] { return band.sparse && __atomic_load_n(&workers_, __ATOMIC_RELAXED) == 1; };
-    for (int64_t staged = -1; items.first < items_; items = claim(alone())) {
+    const auto parts = [&] { return 2 * __atomic_load_n(&workers_, __ATOMIC_RELAXED) - 1; };
+    for (int64_t staged = -1; items.first < items_; items = claim(parts())) {
       const int64_t staging = items.first / slices_, group = staging % layer_.groups_;
       if (staging != staged) band = stage(scratch, staging / layer_.groups_, group);
       staged = staging;
