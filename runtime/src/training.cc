@@ -37,10 +37,12 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
   const int64_t depth = spec.weight_count() / spec.out_channels;
   for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
     coefficients[kScale * spec.out_channels + channel] = reduction == Reduction::kAdder ? -1 : 1;
-    if (reduction != Reduction::kAdder) continue;
     double constant = bias ? bias[channel] : 0;
     for (int64_t i = 0; i < depth; ++i) constant -= __builtin_fabsf(weights[channel * depth + i]);
-    coefficients[kBias * spec.out_channels + channel] = static_cast<float>(constant);
+    // A gradient has no constant, but a NaN among its weights must outlast the clamp.
+    if (reduction == Reduction::kAdder || constant != constant) {
+      coefficients[kBias * spec.out_channels + channel] = static_cast<float>(constant);
+    }
   }
 
   Layer layer;

@@ -70,3 +70,14 @@ def test_an_unknown_instruction_set_is_refused(monkeypatch):
     monkeypatch.setenv("ADDERCTL_KERNEL", "abacus")
     with pytest.raises(RuntimeError, match="ADDERCTL_KERNEL"):
         native.forward(torch.ones(1, 1, 1, 1), torch.ones(1, 1, 1, 1), None, (1, 1), (0, 0), (1, 1), 1)
+
+
+@pytest.mark.parametrize("operand", ["x", "weight"])
+def test_a_nan_outlasts_the_clamp_of_the_input_gradient(operand, monkeypatch):
+    tensors = {"x": torch.randn(1, 20, 6, 6), "weight": torch.randn(5, 20, 1, 1), "grad": torch.randn(1, 5, 6, 6)}
+    tensors[operand][0, 7, 0, 0] = float("nan")
+    settings = {"stride": (1, 1), "padding": (0, 0), "dilation": (1, 1), "groups": 1}
+    _, dx = expected(**tensors, **settings)
+    for kernel in available_kernels():
+        monkeypatch.setenv("ADDERCTL_KERNEL", kernel)
+        torch.testing.assert_close(native.input_gradient(**tensors, **settings), dx.float(), equal_nan=True)

@@ -69,7 +69,8 @@ struct Gradient : FloatOp<V, kPerChannel> {
   static ADDERCTL_INLINE void step(Acc& acc, Floats dy, Floats w, int turn) {
     acc.sum = V::multiply_add(V::clamped_difference(w, acc.x, turn), dy, acc.sum);
   }
-  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const float*) { return acc.sum; }
+  // The clamp of AVX-512 drops a NaN.
+  static ADDERCTL_INLINE Floats finish(Acc acc, const float*, const float*) { return acc.x == acc.x ? acc.sum : acc.x; }
 };
 
 template <class V>
