@@ -46,7 +46,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
                    microkernel<FloatDense<V, true>>(),
                    microkernel<Gradient<V, true>>(),
                    microkernel<Maximum<V>>(),
-                   {V::kSparseVectors * V::kLanes, V::kSparseSteps, kLeastSparseVectors * V::kLanes, 2 * V::kLanes,
+                   {V::kSparseVectors * V::kLanes, V::kSparseSteps, Sparse<V>::kLeastPixels, Sparse<V>::kLeastChannels,
                     Sparse<V>::reduce, Sparse<V>::to_pixels},
                    {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kNarrowAndWidenBytes>,
                     stage<V, kCopyFloats>, stage<V, kReluFloats>, stage<V, kFoldInfinity>},

@@ -8,9 +8,6 @@
 namespace adderctl {
 namespace {
 
-// Fewer accumulators would wait for each other.
-constexpr int kLeastSparseVectors = 6;
-
 template <class V>
 class Sparse {
   using Floats = typename V::Floats;
@@ -19,6 +16,11 @@ class Sparse {
   static constexpr size_t kRowFloats = V::kSparseVectors * kLanes;
 
  public:
+  // Fewer accumulators would wait for each other. The widest vectors start half as often, so half as many will do.
+  static constexpr int kLeastPixels = kLanes < 16 ? 6 * kLanes : 3 * kLanes;
+  // Fewer channels would not pay for the transposing.
+  static constexpr int kLeastChannels = kLanes < 8 ? 8 : 16;
+
   static void reduce(const SparseArgs& shared) {
     const SparseArgs args = shared;  // a copy, which no store can alias
     for (size_t first = 0; first < args.pixel_count; first += kLanes) {
