@@ -37,8 +37,10 @@ class Preprocess:
             raise InputError(
                 f"mean and std need 1 value each (grey) or 3 each (RGB), not {len(self.mean)} and {len(self.std)}"
             )
-        if not all(abs(mean) <= 1e6 and 1e-6 <= std <= 1e6 for mean, std in zip(self.mean, self.std, strict=True)):
-            raise InputError(f"mean must be within 1e6 of 0 and std from 1e-6 to 1e6, not {self.mean} and {self.std}")
+        if not all(abs(mean) <= 1e6 for mean in self.mean):
+            raise InputError(f"mean must be from -1e6 to 1e6, not {self.mean}")
+        if not all(1e-6 <= std <= 1e6 for std in self.std):
+            raise InputError(f"std must be positive, from 1e-6 to 1e6, not {self.std}")
         if len(self.size) != 2 or not all(1 <= side <= MAX_SIDE for side in self.size):
             raise InputError(f"size must be a height and a width from 1 to {MAX_SIDE}, not {self.size}")
         if not 0 < self.crop_fraction <= 1:
