@@ -94,11 +94,14 @@ def _prepare(
     sources = settings or request
     if sources.data is None:
         raise InputError("name the training data with --data")
-    init = None
+    network = settings.network if settings else request
+    init = teacher = None
     if sources.init and not (settings and processes.on_leader(run.last.exists)):
-        network = settings.network if settings else request
         init = load_model(sources.init, network.arch, network.shortcut)
-    teacher = load_teacher(sources.teacher) if sources.teacher else None
+    if sources.teacher and sources.init and Path(sources.teacher).resolve() == Path(sources.init).resolve():
+        teacher = load_model(sources.teacher, network.arch, network.shortcut)  # --arch describes this one too
+    elif sources.teacher:
+        teacher = load_teacher(sources.teacher)
     dataset = open_dataset(sources.data, "train", notify=notify)
     for note in dataset.notes:
         notify(note)

@@ -216,6 +216,19 @@ def test_a_student_learns_from_its_teacher_without_labels(adderctl, tmp_path):
     assert (predictions == test.labels).mean() > 0.8
 
 
+def test_bare_weights_teach_their_own_rounded_copy(adderctl, tmp_path):
+    weights, digits = tmp_path / "bare.pth", open_dataset("digits", "train")
+    torch.save(load_model(SAMPLE).model.state_dict(), weights)
+    np.savez(tmp_path / "wrong.npz", images=digits.pixels[:600], labels=(digits.labels[:600] + 1) % 10)
+    sample = load_model(SAMPLE).network
+    command = ["train", "--arch", sample.arch, "--shortcut", sample.shortcut, "--preprocess", "digits", "--bits", 4]
+    command += ["--init", weights, "--teacher", weights, "--set", "teacher_weight=1", "--epochs", 2]
+    assert adderctl(*command, "--data", tmp_path / "wrong.npz", "-o", tmp_path / "run").status == 0
+    student, test = load_model(tmp_path / "run" / "best.pt"), open_dataset("digits", "test")
+    predictions = student.model(torch.from_numpy(student.preprocess.normalize(test.pixels))).argmax(1).numpy()
+    assert (predictions == test.labels).mean() > 0.8
+
+
 def test_a_teacher_of_other_classes_is_refused(adderctl, tmp_path):
     sample = load_model(SAMPLE)
     Checkpoint(sample.model, sample.network, sample.preprocess, tuple("abcdefghij")).save(tmp_path / "letters.pt")
