@@ -37,7 +37,7 @@ def load_teacher(path: StrPath) -> Checkpoint:
 
 
 def build_teacher(settings: Settings, teacher: Checkpoint) -> nn.Module:
-    if teacher.preprocess and teacher.preprocess != settings.preprocess:
+    if teacher.preprocess != settings.preprocess:
         raise InputError(f"the teacher takes {teacher.preprocess}, and the student {settings.preprocess}")
     if teacher.class_names and settings.class_names and teacher.class_names != settings.class_names:
         raise InputError(f"the teacher {settings.teacher} was trained on other classes than {settings.data} has")

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -98,7 +98,8 @@ def _prepare(
     init = teacher = None
     if sources.init and not (settings and processes.on_leader(run.last.exists)):
         init = load_model(sources.init, network.arch, network.shortcut)
-    if sources.teacher and sources.init and Path(sources.teacher).resolve() == Path(sources.init).resolve():
+    self_taught = sources.teacher and sources.init and Path(sources.teacher).resolve() == Path(sources.init).resolve()
+    if sources.teacher and self_taught:
         teacher = load_model(sources.teacher, network.arch, network.shortcut)  # --arch describes this one too
     elif sources.teacher:
         teacher = load_teacher(sources.teacher)
@@ -112,6 +113,8 @@ def _prepare(
     elif fingerprint(dataset) != settings.data_fingerprint:
         raise InputError(f"cannot resume: {settings.data} does not hold the pictures that the run began with")
     model = build_model(settings, init)
+    if teacher and self_taught:  # bare weights take the run's preprocessing, as they do for --init
+        teacher = replace(teacher, preprocess=teacher.preprocess or settings.preprocess)
     teacher_model = build_teacher(settings, teacher) if teacher else None
     training, holdout = split_holdout(dataset, settings)
     batches = TrainingBatches(training, settings.preprocess, settings.recipe, settings.seed)

@@ -229,6 +229,14 @@ def test_bare_weights_teach_their_own_rounded_copy(adderctl, tmp_path):
     assert (predictions == test.labels).mean() > 0.8
 
 
+def test_a_teacher_of_unknown_preprocessing_is_refused(adderctl, tmp_path):
+    sample = load_model(SAMPLE)
+    Checkpoint(sample.model, sample.network).save(tmp_path / "unknown.pt")
+    command = ["train", "--arch", "resnet8", "--data", "digits", "--teacher", tmp_path / "unknown.pt"]
+    done = adderctl(*command, "-o", tmp_path / "run")
+    assert (done.status, "the teacher takes" in done.err) == (2, True)
+
+
 def test_a_teacher_of_other_classes_is_refused(adderctl, tmp_path):
     sample = load_model(SAMPLE)
     Checkpoint(sample.model, sample.network, sample.preprocess, tuple("abcdefghij")).save(tmp_path / "letters.pt")
