@@ -1,9 +1,11 @@
 """The processes of one run: a single one, or those that torchrun started."""
 
 import atexit
+import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from importlib import import_module
 from typing import Any, TypeVar
 
 import torch
@@ -58,11 +60,17 @@ def join_processes(device_name: str | None) -> Processes:
         device = torch.device("cuda", int(os.environ["LOCAL_RANK"]))
         torch.cuda.set_device(device)
     if not distributed.is_initialized():
+        import_module("torch.distributed.nn")  # imported later, its default arguments would keep the group alive
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
-        # The group must outlive the run. Were DistributedDataParallel its last owner, it would wait for gloo's
-        # threads while holding the interpreter lock, which they need.
-        atexit.register(distributed.destroy_process_group)
+        atexit.register(_leave_group)
     return Processes(device, distributed.get_rank(), distributed.get_world_size())
+
+
+def _leave_group() -> None:
+    """Stop gloo's threads while they can still take the interpreter lock. Any other last owner of the group would
+    wait for them while holding it, or leave them to abort in an interpreter that is shutting down."""
+    gc.collect()
+    distributed.destroy_process_group()
 
 
 def _under_torchrun() -> bool:

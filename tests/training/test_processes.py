@@ -1,5 +1,6 @@
-"""Two gloo processes under torchrun. They run this file, once for both tests, since starting them is the cost."""
+"""Two gloo processes under torchrun. They run this file, once for all tests, since starting them is the cost."""
 
+import atexit
 import json
 import os
 import subprocess
@@ -45,7 +46,20 @@ def test_the_train_command_runs_under_torchrun(finished):
     assert load_model(folder / "run" / "best.pt").network.arch == "resnet8"
 
 
+def test_no_thread_of_the_group_outlives_the_interpreter(finished):
+    for rank in range(2):
+        names = (finished[0] / f"threads{rank}.txt").read_text()
+        assert names
+        assert "gloo" not in names
+
+
+def record_threads():
+    names = "".join(path.read_text() for path in Path("/proc/self/task").glob("*/comm"))
+    Path(f"threads{os.environ['RANK']}.txt").write_text(names)
+
+
 if __name__ == "__main__":
+    atexit.register(record_threads)  # first, so that it runs last
     processes = join_processes("cpu")
     model, x, target = network()
     parallel = processes.synchronised(model)
