@@ -17,6 +17,19 @@ bool run_on_host(const Threads& threads, size_t count, void (*work)(void*, size_
   return (*static_cast<const adderctl_parallel_for*>(threads.host))(0, count, 1, task, &call) == 0;
 }
 
+// In lanes, since one chain of additions would wait on itself.
+double sum_of_magnitudes(const float* values, int64_t count) {
+  constexpr int kLanes = 16;
+  double lanes[kLanes] = {}, sum = 0;
+  int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) {
+    for (int lane = 0; lane < kLanes; ++lane) lanes[lane] += __builtin_fabsf(values[i + lane]);
+  }
+  for (; i < count; ++i) sum += __builtin_fabsf(values[i]);
+  for (const double lane : lanes) sum += lane;
+  return sum;
+}
+
 Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
           const float* seeds, float* output, adderctl_parallel_for parallel_for) {
   const KernelSet* kernels = select_kernels();
@@ -37,8 +50,7 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
   const int64_t depth = spec.weight_count() / spec.out_channels;
   for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
     coefficients[kScale * spec.out_channels + channel] = reduction == Reduction::kAdder ? -1 : 1;
-    double constant = bias ? bias[channel] : 0;
-    for (int64_t i = 0; i < depth; ++i) constant -= __builtin_fabsf(weights[channel * depth + i]);
+    const double constant = (bias ? bias[channel] : 0) - sum_of_magnitudes(weights + channel * depth, depth);
     // A gradient has no constant, but a NaN among its weights must outlast the clamp.
     if (reduction == Reduction::kAdder || constant != constant) {
       coefficients[kBias * spec.out_channels + channel] = static_cast<float>(constant);
