@@ -6,6 +6,7 @@ cancel a loss scaler's factor, and normalise each micro-batch and each process's
 
 import math
 import weakref
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -40,22 +41,26 @@ class AdderLayer(nn.Module):
 _layers: weakref.WeakSet[AdderLayer] = weakref.WeakSet()
 
 
+def adaptive_weights() -> Iterator[tuple[nn.Parameter, float]]:
+    """Each weight, of any model, that takes the adaptive rate, with its eta."""
+    for layer in list(_layers):
+        if layer.eta is not None:
+            # Not `layer.weight`, which pruning or a parametrization turns into a derived tensor.
+            yield from ((weight, layer.eta) for weight in layer.parameters() if weight.dim() >= 2)
+
+
 @torch.no_grad()
 def _rescale_gradients(optimizer: Optimizer) -> None:
     owned = {id(parameter) for group in optimizer.param_groups for parameter in group["params"]}
     # A fused optimizer divides by the loss scale after this hook.
     loss_scale = getattr(optimizer, "grad_scale", None)
-    for layer in list(_layers):
-        if layer.eta is None:
+    for weight, eta in adaptive_weights():
+        if weight.grad is None or id(weight) not in owned:
             continue
-        # Not `layer.weight`, which pruning or a parametrization turns into a derived tensor.
-        for weight in layer.parameters():
-            if weight.dim() < 2 or weight.grad is None or id(weight) not in owned:
-                continue
-            precision = torch.promote_types(weight.dtype, torch.float32)
-            norm = torch.linalg.vector_norm(weight.grad, dtype=precision).clamp(min=1e-12)
-            factor = layer.eta * math.sqrt(weight.numel()) / norm
-            weight.grad.mul_(factor if loss_scale is None else factor * loss_scale.to(factor.device))
+        precision = torch.promote_types(weight.dtype, torch.float32)
+        norm = torch.linalg.vector_norm(weight.grad, dtype=precision).clamp(min=1e-12)
+        factor = eta * math.sqrt(weight.numel()) / norm
+        weight.grad.mul_(factor if loss_scale is None else factor * loss_scale.to(factor.device))
 
 
 def _before_step(

@@ -1,9 +1,10 @@
 """Time and peak memory of one training step of an AdderNet, beside its twin with ordinary convolutions.
 
-    python benchmarks/training.py [--threads 1] [--rounds 9] [--device cuda] [NETWORK[:BATCH] ...]
+    python benchmarks/training.py [--threads 1] [--rounds 9] [--device cuda] [--muon] [NETWORK[:BATCH] ...]
 
-Both run in eager, channels-last, float32 PyTorch with SGD. Their steps alternate, and the ratio is the median over
-the pairs. Peak memory is the most that PyTorch's allocator held during a step, above the model and the batch.
+Both run in eager, channels-last, float32 PyTorch with SGD; --muon gives the AdderNet Muon instead. Their steps
+alternate, and the ratio is the median over the pairs. Peak memory is the most that PyTorch's allocator held during a
+step, above the model and the batch.
 """
 
 import argparse
@@ -22,10 +23,11 @@ NETWORKS = ("resnet20:128", "resnet50:8", "vgg-small:32")
 WARM_UP_STEPS = 2
 
 
-def make_step(name: str, layer: LayerKind, batch: int, device: torch.device) -> Callable[[], None]:
+def make_step(name: str, layer: LayerKind, batch: int, device: torch.device, muon: bool) -> Callable[[], None]:
     architecture = ARCHITECTURES[name]
     model = adder.create_model(name, layer=layer).to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-    optimizer = torch.optim.SGD(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
+    kind = adder.Muon if muon and layer == "adder" else torch.optim.SGD
+    optimizer = kind(model.parameters(), 0.01, momentum=0.9, weight_decay=5e-4)
     images = torch.randn(batch, architecture.in_channels, architecture.size, architecture.size, device=device)
     images = images.contiguous(memory_format=torch.channels_last)
     labels = torch.randint(architecture.num_classes, (batch,), device=device)
@@ -66,6 +68,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--muon", action="store_true")
     arguments = parser.parse_args()
     torch.set_num_threads(arguments.threads)
     torch.backends.cudnn.allow_tf32 = False
@@ -74,7 +77,7 @@ def main() -> None:
     for network in arguments.networks:
         name, _, given = network.partition(":")
         batch = int(given or 128)
-        ours, twin = (make_step(name, layer, batch, arguments.device) for layer in ("adder", "conv"))
+        ours, twin = (make_step(name, layer, batch, arguments.device, arguments.muon) for layer in ("adder", "conv"))
         pairs = [(seconds(ours), seconds(twin)) for _ in range(arguments.rounds)]
         our_time, twin_time = (1000 * statistics.median(times) for times in zip(*pairs, strict=True))
         ratio = statistics.median(first / second for first, second in pairs)

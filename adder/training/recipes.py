@@ -1,4 +1,4 @@
-"""Training recipes: each paper's own, and a short default."""
+"""Training recipes: each paper's own, and two that learn faster with Muon."""
 
 import math
 from collections.abc import Mapping
@@ -14,10 +14,11 @@ from adder_runtime.levels import BITS
 
 @dataclass(frozen=True)
 class Recipe:
-    """SGD with momentum. The defaults are the AdderNet paper's for CIFAR."""
+    """The defaults are the AdderNet paper's for CIFAR."""
 
     epochs: int = 400
     batch_size: int = 256  # over all processes together
+    optimizer: Literal["sgd", "muon"] = "sgd"
     learning_rate: float = 0.1
     schedule: Literal["cosine", "steps"] = "cosine"
     momentum: float = 0.9
@@ -37,6 +38,7 @@ class Recipe:
         for name, valid, expected in (
             ("epochs", 1 <= self.epochs <= 100_000, "from 1 to 100,000"),
             ("batch_size", self.batch_size >= 2, "at least 2, for batch norm"),
+            ("optimizer", self.optimizer in ("sgd", "muon"), "sgd or muon"),
             ("learning_rate", 0 < self.learning_rate < 1e30, "positive and finite"),
             ("schedule", self.schedule in ("cosine", "steps"), "cosine or steps"),
             ("momentum", 0 <= self.momentum < 1, "from 0 to under 1"),
@@ -81,7 +83,8 @@ class Recipe:
 
 DEFAULT_RECIPE = "short"
 RECIPES = {
-    DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128),
+    DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128, optimizer="muon"),
+    "muon-cifar": Recipe(epochs=64, batch_size=128, optimizer="muon", learning_rate=0.25, weight_decay=4e-4, eta=0.05),
     "addernet-mnist": Recipe(epochs=50, shift=0, flip=False),
     "addernet-cifar": Recipe(),
     "addernet-imagenet": Recipe(epochs=150, weight_decay=1e-4, shift=0, random_resize=True),
@@ -92,7 +95,7 @@ _MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
 
 
 def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = False) -> Recipe:
-    """A paper's recipe as it is, or the default one fitted to the data and to pictures of this side."""
+    """A named recipe as it is, or the default one fitted to the data and to pictures of this side."""
     if name not in RECIPES:
         raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
     recipe = RECIPES[name]
@@ -101,6 +104,7 @@ def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = Fa
     large = side >= 128
     return replace(
         recipe,
+        optimizer="sgd" if fine_tuning else recipe.optimizer,
         learning_rate=recipe.learning_rate / (10 if fine_tuning else 1),
         batch_size=max(16, min(len(dataset) // 32, 32 if large else recipe.batch_size)),  # small sets need steps
         shift=0 if large else side // (8 if dataset.kind in _MIRRORABLE else 16),

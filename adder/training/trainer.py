@@ -13,6 +13,7 @@ from torch.nn.functional import cross_entropy
 from adder.batch_norm import refresh_batch_norm
 from adder.low_bit import choose_levels
 from adder.models.resnet import shortcut_coefficients
+from adder.muon import Muon
 from adder.training.batches import TrainingBatches, evaluation_batches
 from adder.training.distillation import distillation_loss
 from adder.training.processes import Processes
@@ -21,6 +22,7 @@ from adder_runtime.data import Dataset
 from adder_runtime.errors import CheckError, InputError
 
 REFRESH_PICTURES = 2048
+OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "muon": Muon}
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Trainer:
             {"params": [parameter for parameter in model.parameters() if id(parameter) not in undecayed]},
             {"params": list(coefficients), "weight_decay": 0},
         ]
-        self.optimizer = torch.optim.SGD(
+        self.optimizer = OPTIMIZERS[self.recipe.optimizer](
             groups, self.recipe.learning_rate, momentum=self.recipe.momentum, weight_decay=self.recipe.weight_decay
         )
 

@@ -78,6 +78,11 @@ def test_the_default_mirrors_only_where_that_keeps_the_class(kind, flip):
     assert choose_recipe("short", numbered(10, kind=kind), 32).flip == flip
 
 
+def test_the_default_trains_with_muon_and_fine_tunes_with_sgd():
+    recipes = [choose_recipe("short", numbered(10), 32, fine_tuning) for fine_tuning in (False, True)]
+    assert [(recipe.optimizer, recipe.learning_rate) for recipe in recipes] == [("muon", 0.1), ("sgd", 0.01)]
+
+
 def test_overrides_are_read_as_typed():
     changed = Recipe().override({"flip": "False", "k-range": "(-0.5, 0)", "weight_decay": " 1e-4", "epochs": "8"})
     assert changed == Recipe(flip=False, k_range=(-0.5, 0), weight_decay=1e-4, epochs=8)

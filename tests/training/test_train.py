@@ -102,13 +102,13 @@ def test_checkpoints_carry_fresh_statistics(few, tmp_path):
     torch.testing.assert_close(stored, seen[0], rtol=1e-4, atol=0)
 
 
-@pytest.mark.parametrize("stop_at", [2, 7])
-def test_resuming_after_ctrl_c_is_as_if_never_stopped(adderctl, few, tmp_path, stop_at):
+@pytest.mark.parametrize(("stop_at", "optimizer"), [(2, "muon"), (7, "muon"), (7, "sgd")])
+def test_resuming_after_ctrl_c_is_as_if_never_stopped(adderctl, few, tmp_path, stop_at, optimizer):
     def interrupt(progress):
         if progress.step == stop_at:
             raise KeyboardInterrupt
 
-    request = quick(few, shift=1, flip=True)
+    request = quick(few, shift=1, flip=True, optimizer=optimizer)
     train(request, tmp_path / "whole")
     with pytest.raises(KeyboardInterrupt):
         train(request, tmp_path / "stopped", on_step=interrupt)
@@ -271,6 +271,7 @@ def test_a_users_own_network_trains_and_resumes(adderctl, few, tmp_path):
         ("--arch resnet8 --data digits --recipe fast", "unknown recipe"),
         ("--arch resnet8 --data digits --set holdout=5000", "cannot hold out"),
         ("--arch resnet8 --data digits --set flip", "flip takes"),
+        ("--arch resnet8 --data digits --set optimizer=adam", "sgd or muon"),
         ("--arch resnet8 --data digits --device abacus", "cannot use the device"),
         ("--arch resnet8 --data digits --seed -1", "seed"),
         ("--arch resnet8 --data digits --size 100000", "size"),

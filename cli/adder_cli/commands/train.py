@@ -34,7 +34,9 @@ def train(
     ] = None,
     recipe: Annotated[
         str | None,
-        _option("NAME", "short (the default), addernet-mnist, addernet-cifar, addernet-imagenet or adams-cifar."),
+        _option(
+            "NAME", "short (the default), muon-cifar, addernet-mnist, addernet-cifar, addernet-imagenet or adams-cifar."
+        ),
     ] = None,
     epochs: Annotated[int | None, _option("N", "Override the recipe's epochs.")] = None,
     batch_size: Annotated[int | None, _option("N", "Override the recipe's batch size.")] = None,
