@@ -61,10 +61,11 @@ def _orthogonal(update: Tensor) -> Tensor:
     rows = update.flatten(1).to(torch.promote_types(update.dtype, torch.float32))
     height, width = min(len(rows), BLOCK_CHANNELS), rows.shape[1]
     blocks = pad(rows, (0, 0, 0, -len(rows) % height)).reshape(-1, height, width)
-    blocks = normalize(blocks.mT if height > width else blocks, dim=(1, 2))
+    blocks = normalize(blocks.flatten(1)).view_as(blocks)
+    blocks = blocks.mT if height > width else blocks
     first, third, fifth = QUINTIC
     for _ in range(ROUNDS):
         gram = blocks @ blocks.mT
         blocks = torch.baddbmm(blocks, torch.baddbmm(gram, gram, gram, beta=third, alpha=fifth), blocks, beta=first)
     rows = (blocks.mT if height > width else blocks).flatten(0, 1)[: len(rows)]
-    return (normalize(rows, dim=(0, 1)) * math.sqrt(update.numel())).reshape(update.shape)
+    return (normalize(rows.flatten(), dim=0) * math.sqrt(update.numel())).reshape(update.shape)
