@@ -3,26 +3,37 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Any
 
 BITS = range(4, 9)
+WEIGHT_LEVELS = 4
 
 
 @dataclass(frozen=True)
 class Levels:
-    """`low + step * code`, for codes of `bits` bits. The methods take numpy arrays and PyTorch tensors alike."""
+    """`low + step * code`, for codes of `bits` bits. The methods take numpy arrays and PyTorch tensors alike.
+
+    A layer with 2-bit weights has `weight_codes`: the four codes that its weights may take, from 0 to the top one.
+    """
 
     low: Any
     step: Any
     bits: int
+    weight_codes: tuple[int, ...] = ()
 
     @classmethod
-    def parse(cls, parts: Any) -> "Levels":
-        """From a file's three numbers. Raises ValueError or TypeError."""
-        low, step, bits = parts
-        if not (math.isfinite(low) and 0 < step < math.inf and bits in BITS):
-            raise ValueError(f"{parts} are no levels")
-        return cls(float(low), float(step), int(bits))
+    def parse(cls, numbers: Any) -> "Levels":
+        """From what `numbers` gave. Raises ValueError or TypeError."""
+        low, step, bits, *codes = numbers
+        valid = math.isfinite(low) and 0 < step < math.inf and bits in BITS and len(codes) in (0, WEIGHT_LEVELS)
+        if not valid or (codes and codes != [0, *sorted(map(int, codes))[1:-1], 2**bits - 1]):
+            raise ValueError(f"{numbers} are no levels")
+        return cls(float(low), float(step), int(bits), tuple(map(int, codes)))
+
+    def numbers(self) -> tuple[float, ...]:
+        """As state dicts and files hold them."""
+        return tuple(map(float, (self.low, self.step, self.bits, *self.weight_codes)))
 
     @property
     def high(self) -> Any:
@@ -33,6 +44,13 @@ class Levels:
 
     def nearest(self, values: Any) -> Any:
         return self.low + self.step * self.codes(values)
+
+    def weight_codes_of(self, weights: Any) -> Any:
+        """The nearest code that a weight may take."""
+        if not self.weight_codes:
+            return self.codes(weights)
+        position, codes = (weights - self.low) / self.step, self.weight_codes
+        return sum((position > (below + above) / 2) * (above - below) for below, above in pairwise(codes))
 
 
 def search_range(error: Callable[[float, float], float], signed: bool) -> tuple[float, float]:
