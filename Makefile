@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-TORCH := torch==2.13.0
+TORCH := torch==2.14.1 torchvision==0.29.1
 
 # The install compiles the native library, so it is repeated when that source changes.
 NATIVE := $(shell find runtime/include runtime/src runtime/runner -name '*.cc' -o -name '*.h')
