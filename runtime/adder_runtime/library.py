@@ -6,6 +6,7 @@ from pathlib import Path
 
 import adder_runtime
 from adder_runtime.errors import InputError
+from adder_runtime.installation import require_supported_host
 
 
 def library_path() -> str:
@@ -14,6 +15,7 @@ def library_path() -> str:
         path = Path(folder, "libadderctl.so")
         if path.is_file():
             return str(path)
+    require_supported_host()
     raise InputError("the native library libadderctl.so is missing: reinstall adderctl, with a C++ compiler at hand")
 
 

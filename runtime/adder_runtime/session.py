@@ -1,8 +1,8 @@
 """A model in ONNX Runtime, always with our kernels."""
 
 import os
-from collections.abc import Iterable, Iterator
 from typing import Any
+from weakref import WeakSet
 
 import onnxruntime
 from numpy.typing import NDArray
@@ -13,6 +13,7 @@ from adder_runtime.files import StrPath
 from adder_runtime.library import active_kernel, library_path
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.ready import is_checkpoint, resolve_model
+from adder_runtime.signature import Runnable, TensorSpec
 
 # ONNX Runtime's exceptions share no base class.
 _ORT_ERRORS: tuple[type[Exception], ...] = (
@@ -21,12 +22,14 @@ _ORT_ERRORS: tuple[type[Exception], ...] = (
     *(kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
 _FATAL_ONLY = 4  # errors reach the caller as exceptions; logging them would say everything twice
+_REGISTERED: WeakSet[onnxruntime.SessionOptions] = WeakSet()  # a second registration spoils the options
 
 
-class Session:
+class Session(Runnable):
     """`path` is an ONNX file or a ready model's name. `threads` defaults to one per core.
 
-    `options` are for anything else that ONNX Runtime offers; the library is registered on them here.
+    `options` are for anything else that ONNX Runtime offers; the library is registered on them here, and they can
+    serve any number of sessions.
     """
 
     def __init__(
@@ -39,10 +42,13 @@ class Session:
             raise InputError(f"ONNX Runtime opens only paths that are valid UTF-8: rename {path}")
         self.kernel = active_kernel()
         options = options or onnxruntime.SessionOptions()
+        if options not in _REGISTERED:
+            options.register_custom_ops_library(library_path())
+            _REGISTERED.add(options)
+        callers_settings = options.log_severity_level, options.intra_op_num_threads
         options.log_severity_level = _FATAL_ONLY
         if threads is not None:
             options.intra_op_num_threads = threads
-        options.register_custom_ops_library(library_path())
         try:
             self.inference_session = onnxruntime.InferenceSession(
                 str(self.path), options, providers=["CPUExecutionProvider"], enable_fallback=False
@@ -52,24 +58,18 @@ class Session:
             raise InputError(f"{path} is not an ONNX model, or it is cut off") from error
         except _ORT_ERRORS as error:
             raise InputError(f"ONNX Runtime cannot load {path}: {error}") from error
+        finally:
+            options.log_severity_level, options.intra_op_num_threads = callers_settings
         self.info = ModelInfo.from_props(props)
-        self._input_names = [spec.name for spec in self.inference_session.get_inputs()]
-
-    def run(self, *inputs: NDArray[Any]) -> NDArray[Any]:
-        """The model's first output."""
-        return self.run_all(*inputs)[0]
-
-    def run_batches(self, batches: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
-        """The first output for each batch, taking one batch at a time."""
-        return map(self.run, batches)
+        self.inputs = tuple(map(TensorSpec.of, self.inference_session.get_inputs()))
+        self.outputs = tuple(map(TensorSpec.of, self.inference_session.get_outputs()))
 
     def run_all(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        """All of the model's outputs."""
-        if len(inputs) != len(self._input_names):
-            raise InputError(f"{self.path} takes {len(self._input_names)} inputs, not {len(inputs)}")
+        if len(inputs) != len(self.inputs):
+            raise InputError(f"{self.path} takes {len(self.inputs)} inputs, not {len(inputs)}")
         try:
             outputs: list[NDArray[Any]] = self.inference_session.run(
-                None, dict(zip(self._input_names, inputs, strict=True))
+                None, {spec.name: x for spec, x in zip(self.inputs, inputs, strict=True)}
             )
         except _ORT_ERRORS as error:
             raise InputError(f"{self.path} cannot run on this input: {error}") from error

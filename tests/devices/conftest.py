@@ -7,8 +7,9 @@ import pytest
 from devices.fakes import Device, save_classifier
 
 from adder_runtime import library_path
-from adder_runtime.devices.toolkit import RUNNER, Toolkit, source_folder
 from adder_runtime.preprocess import PRESETS
+from adder_runtime.toolchain import Toolkit
+from adder_runtime.toolchain.builds import RUNNER, source_folder
 
 
 @pytest.fixture(autouse=True)

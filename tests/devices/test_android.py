@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 from devices import elf
 
-from adder_runtime.devices import tools
+from adder_runtime.toolchain import tools
 
 pytestmark = pytest.mark.devices
 

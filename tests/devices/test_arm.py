@@ -8,10 +8,11 @@ import onnx
 import pytest
 from devices import elf
 
-from adder_runtime import InputError, Session
-from adder_runtime.devices import open_target, toolkit
+from adder_runtime import InputError, Session, toolchain
+from adder_runtime.devices import open_target
 from adder_runtime.devices.measurements import CONDITION_FILES
 from adder_runtime.devices.qemu import emulator
+from adder_runtime.toolchain import builds, tools
 
 pytestmark = pytest.mark.devices
 
@@ -61,7 +62,7 @@ def test_a_bundle_passes_its_check_on_a_pi(adderctl, official, tmp_path):
         assert elf.newest_glibc(out / name) <= (2, 28)
     for name in ("adderctl-runner", "libadderctl.so"):
         assert elf.needed(out / name) <= {"libc.so.6", "libdl.so.2", "libm.so.6", "libpthread.so.0"}
-        for private in (toolkit.source_folder(), Path(toolkit.tools.require("zig")).parent):
+        for private in (builds.source_folder(), Path(tools.require("zig")).parent):
             assert bytes(private) not in (out / name).read_bytes()
     assert "Microsoft" in (out / "onnxruntime-LICENSE").read_text()
 
@@ -77,9 +78,9 @@ def test_a_bundle_passes_its_check_on_a_pi(adderctl, official, tmp_path):
 
 
 def test_a_second_use_builds_and_downloads_nothing(monkeypatch):
-    first = toolkit.get_toolkit("linux-aarch64")
-    monkeypatch.delattr(toolkit.tools, "run")
-    assert toolkit.get_toolkit("linux-aarch64") == first
+    first = toolchain.get_toolkit("linux-aarch64")
+    monkeypatch.delattr(tools, "run")
+    assert toolchain.get_toolkit("linux-aarch64") == first
 
 
 def test_missing_arm_libraries_are_named(tmp_path, monkeypatch):

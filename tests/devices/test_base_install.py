@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from adder_runtime.devices import tools
+from adder_runtime.toolchain import tools
 
 pytestmark = pytest.mark.devices
 

@@ -9,8 +9,8 @@ from toys import PREPROCESS
 import adder
 import adder_export
 from adder_runtime import InputError, ModelInfo, Session
+from adder_runtime.benchmarking.samples import sample_inputs
 from adder_runtime.devices import local, open_target
-from adder_runtime.devices.samples import sample_inputs
 
 QUICK = ("--seconds", 0.01)
 

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from devices.fakes import save_classifier
 
-from adder_runtime.devices import bundle
+from adder_runtime import bundle
 
 
 @pytest.fixture

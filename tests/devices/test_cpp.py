@@ -8,8 +8,8 @@ import pytest
 from devices import elf
 
 from adder_runtime import Session
-from adder_runtime.devices import tools
-from adder_runtime.devices.toolkit import source_folder
+from adder_runtime.toolchain import tools
+from adder_runtime.toolchain.builds import source_folder
 
 pytestmark = pytest.mark.devices
 

@@ -13,7 +13,7 @@ from adder_runtime import InputError
 from adder_runtime.devices.measurements import CONDITION_FILES, Measurements
 from adder_runtime.devices.protocol import MAGIC, Kind, decode, encode
 from adder_runtime.devices.runner import runner_command
-from adder_runtime.devices.toolkit import source_folder
+from adder_runtime.toolchain.builds import source_folder
 
 INPUTS, RUN, OUTPUTS = encode(Kind.INPUTS, [pictures(1)]), encode(Kind.RUN, number=1), encode(Kind.OUTPUTS)
 

@@ -4,7 +4,8 @@ import pytest
 from devices.fakes import write_script
 
 from adder_runtime import InputError
-from adder_runtime.devices import open_target, tools
+from adder_runtime.devices import open_target
+from adder_runtime.toolchain import tools
 
 
 @pytest.fixture

@@ -2,8 +2,8 @@ import json
 
 import pytest
 
+from adder_runtime.benchmarking.layers import LayerTime, layer_times
 from adder_runtime.timing import MIN_TURNS, Latency, interleave, timer
-from adder_runtime.timing_profile import LayerTime, layer_times
 
 
 def test_percentiles():

@@ -4,14 +4,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from adder_cli.device_facts import device_facts, format_figure
 from adder_cli.options import Json, Model, Target
 from adder_cli.output import Output
 from adder_runtime.errors import InputError
 from adder_runtime.text import format_bytes
 
 if TYPE_CHECKING:
-    from adder_runtime.devices import Measurements
-    from adder_runtime.devices.benchmark import Benchmark, Figures
+    from adder_runtime.benchmarking import Figures
+    from adder_runtime.benchmarking.settings import Benchmark
+
+__all__ = ["SampleSize", "bench", "device_facts"]
 
 SampleSize = Annotated[
     str | None,
@@ -49,8 +52,8 @@ def bench(
     import tempfile
 
     from adder_cli.typed_values import parse_size
+    from adder_runtime.benchmarking.settings import benchmark
     from adder_runtime.devices import open_target
-    from adder_runtime.devices.benchmark import benchmark
     from adder_runtime.session import Session
 
     output = Output(as_json)
@@ -80,25 +83,6 @@ def bench(
     timed = [figures.latency for setting in result.settings for figures in (setting.model, setting.twin) if figures]
     if any(latency.mean_ms > UNSTEADY * latency.median_ms for latency in timed):
         output.note("The runs varied widely, as when other programs share the processor: repeat on an idle one.")
-
-
-def device_facts(measured: "Measurements") -> dict[str, object]:
-    """For `Output.facts`, which leaves out what is unknown."""
-    peak, temperature = measured.peak_memory_bytes, measured.temperature_c
-    return {
-        "device": measured.device,
-        "kernel": measured.kernel,
-        "ONNX Runtime": measured.onnxruntime,
-        "threads": measured.threads,
-        "timings": "none: an emulator's speed says nothing of a device's" if measured.emulated else None,
-        "latency": measured.latency_ms and f"{_number(measured.latency_ms)} ms for one picture (median)",
-        "peak memory": peak and format_bytes(peak),
-        "governor": measured.governor,
-        "temperature": None if temperature is None else f"{temperature:.0f} C",
-        "throttled": {True: "yes, so timings are too slow: check power and cooling", False: "no", None: None}[
-            measured.throttled
-        ],
-    }
 
 
 def _counts(option: str, text: str, most: int) -> list[int]:
@@ -138,7 +122,7 @@ def _show_settings(result: "Benchmark", output: Output) -> None:
 def _cells(figures: "Figures") -> tuple[object, ...]:
     latency, peak = figures.latency, figures.peak_memory_bytes
     numbers = (latency.median_ms, latency.p99_ms, figures.samples_per_second, figures.load_ms)
-    return (*(number and _number(number) for number in numbers), peak and format_bytes(peak))
+    return (*(number and format_figure(number) for number in numbers), peak and format_bytes(peak))
 
 
 def _show_layers(result: "Benchmark", output: Output, all_layers: bool) -> None:
@@ -152,7 +136,3 @@ def _show_layers(result: "Benchmark", output: Output, all_layers: bool) -> None:
         ((layer.name, layer.operator, f"{layer.median_us:.0f}", f"{layer.percent:.1f}%") for layer in layers),
         title=f"{title}, at the first setting",
     )
-
-
-def _number(value: float) -> str:
-    return f"{value:.3g}" if value < 100 else f"{value:,.0f}"

@@ -32,7 +32,7 @@ def bundle(
     It holds the model, a runner, our library, ONNX Runtime, self-check samples and checksums.
     """
     from adder_cli.typed_values import parse_size
-    from adder_runtime.devices.bundle import CHECK_COMMAND, write_bundle
+    from adder_runtime.bundle import CHECK_COMMAND, write_bundle
 
     output = Output(as_json)
     sides = parse_size(size) if size else None

@@ -5,15 +5,15 @@ from adder_runtime.errors import CheckError
 
 def doctor(as_json: Json = False) -> None:
     """Check the installation, and test the kernels on this processor."""
-    from adder_runtime import health
+    from adder_runtime import installation, self_test
     from adder_runtime.data.downloads import cache_folder
-    from adder_runtime.devices import tools
     from adder_runtime.ready import ready_models
+    from adder_runtime.toolchain import tools
 
     output = Output(as_json)
-    checks = health.run_checks()
-    versions = {name: health.package_version(name) for name in ("adderctl", "onnxruntime", "numpy", "pillow")}
-    extra = {name: health.package_version(name) for name in health.TRAIN_EXTRA.values()}
+    checks = self_test.run_checks()
+    versions = {name: installation.package_version(name) for name in ("adderctl", "onnxruntime", "numpy", "pillow")}
+    extra = {name: installation.package_version(name) for name in installation.TRAIN_EXTRA.values()}
     missing = [name for name, version in extra.items() if version is None]
     failed = [check.name for check in checks if not check.passed]
     found = tools.available()
@@ -22,7 +22,7 @@ def doctor(as_json: Json = False) -> None:
         {
             "passed": not failed,
             "checks": checks,
-            "platform": health.describe_platform(),
+            "platform": installation.describe_platform(),
             "packages": versions | extra,
             "train_extra": not missing,
             "tools": found,
@@ -32,7 +32,7 @@ def doctor(as_json: Json = False) -> None:
     )
     output.facts(
         {
-            "platform": health.describe_platform(),
+            "platform": installation.describe_platform(),
             "packages": ", ".join(f"{name} {version}" for name, version in versions.items()),
             "train extra": f"not installed (no {', '.join(missing)})" if missing else f"torch {extra['torch']}",
             "tools found": ", ".join(name for name, path in found.items() if path) or None,

@@ -6,11 +6,11 @@ from contextlib import closing, contextmanager
 from adder_runtime.devices.adb import AdbTarget
 from adder_runtime.devices.local import LocalTarget
 from adder_runtime.devices.measurements import Measurements
-from adder_runtime.devices.progress import Progress, silent
 from adder_runtime.devices.qemu import QemuTarget
 from adder_runtime.devices.ssh import SshTarget
 from adder_runtime.devices.target import LoadedModel, Target
 from adder_runtime.errors import InputError
+from adder_runtime.progress import Progress, silent
 
 __all__ = ["LoadedModel", "Measurements", "Target", "open_target"]
 

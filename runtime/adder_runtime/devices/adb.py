@@ -2,10 +2,10 @@
 
 import re
 
-from adder_runtime.devices import tools
-from adder_runtime.devices.progress import Progress
 from adder_runtime.devices.shell import ShellTarget
 from adder_runtime.errors import InputError
+from adder_runtime.progress import Progress
+from adder_runtime.toolchain import tools
 
 _SPEC = re.compile(r"adb://(?P<serial>[\w\[][\w.:\[\]-]*)?", re.ASCII)
 _OLDEST_API = 26  # Android 8.0, the first with sha256sum

@@ -17,11 +17,12 @@ import onnxruntime
 from numpy.typing import NDArray
 
 from adder_runtime.devices.measurements import CONDITION_FILES, Measurements, Report
-from adder_runtime.devices.progress import silent
-from adder_runtime.devices.target import Arrays, LoadedModel, Target
+from adder_runtime.devices.target import LoadedModel, Target
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
+from adder_runtime.progress import silent
 from adder_runtime.session import Session
+from adder_runtime.signature import Arrays
 from adder_runtime.timing import Timer, timer
 
 # Without the current folder on its path, where a file of the user's could pass for one of our modules.

@@ -5,15 +5,14 @@ import platform
 import tempfile
 from pathlib import Path
 
-from adder_runtime.devices import tools
 from adder_runtime.devices.channel import Channel
-from adder_runtime.devices.progress import Progress
 from adder_runtime.devices.runner import RunnerModel, explain_runner, runner_command
 from adder_runtime.devices.target import Target
-from adder_runtime.devices.toolkit import get_toolkit
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
+from adder_runtime.progress import Progress
 from adder_runtime.session import Session
+from adder_runtime.toolchain import get_toolkit, tools
 
 # The part number that each core shows in /proc/cpuinfo.
 CPUS = {"cortex-a53": 0xD03, "cortex-a72": 0xD08, "cortex-a76": 0xD0B, "neoverse-n1": 0xD0C}

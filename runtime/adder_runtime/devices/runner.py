@@ -4,14 +4,14 @@ import signal
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from adder_runtime.devices.channel import Channel
 from adder_runtime.devices.measurements import Report
 from adder_runtime.devices.protocol import Kind, decode, encode
-from adder_runtime.devices.target import Arrays, LoadedModel, Target
+from adder_runtime.devices.target import LoadedModel, Target
 from adder_runtime.session import Session
+from adder_runtime.signature import Arrays
 from adder_runtime.timing import Timer
 
 # Activations are many times their input, so a board with little memory gets a batch in pieces of this size.
@@ -46,6 +46,8 @@ def explain_runner(status: int, errors: str) -> str | None:
 
 
 class RunnerModel(LoadedModel):
+    piece_values = PIECE_VALUES
+
     def __init__(self, target: Target, session: Session, channel: Channel) -> None:
         super().__init__(target, session)
         self._channel = channel
@@ -56,12 +58,6 @@ class RunnerModel(LoadedModel):
         self._channel.write(encode(Kind.INPUTS, inputs) + encode(Kind.RUN, number=1) + encode(Kind.OUTPUTS))
         decode(self._channel.read, Kind.RUN)
         return decode(self._channel.read, Kind.OUTPUTS)
-
-    def _run_batch(self, batch: NDArray[Any]) -> NDArray[Any]:
-        if not self._any_batch or batch.size <= PIECE_VALUES:
-            return self.run_all(batch)[0]
-        step = max(PIECE_VALUES // batch[0].size, 1)
-        return np.concatenate([self.run_all(batch[start : start + step])[0] for start in range(0, len(batch), step)])
 
     def timer(self, inputs: Arrays) -> Timer:
         def run(count: int) -> list[float]:

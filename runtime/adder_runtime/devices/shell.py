@@ -7,14 +7,16 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
+from pooch import file_hash
+
 from adder_runtime.devices.channel import Channel
-from adder_runtime.devices.progress import Progress
 from adder_runtime.devices.runner import RunnerModel, explain_runner, runner_command
 from adder_runtime.devices.target import Target
-from adder_runtime.devices.toolkit import Toolkit, get_toolkit, sha256
 from adder_runtime.files import StrPath
+from adder_runtime.progress import Progress
 from adder_runtime.session import Session
 from adder_runtime.text import format_bytes
+from adder_runtime.toolchain import Toolkit, get_toolkit
 
 FOLDER = "adderctl-files"
 KEEP_DAYS = 14
@@ -70,7 +72,7 @@ class ShellTarget(Target):
         return RunnerModel(self, session, self._start(self._in_folder(f"{shlex.join(command)}; exit $?")))
 
     def _deliver(self, files: Mapping[str, Path]) -> list[str]:
-        digests = {role: sha256(path) for role, path in files.items()}
+        digests = {role: file_hash(str(path)) for role, path in files.items()}
         names = {role: f"adderctl-{role}-{digest[:16]}" for role, digest in digests.items()}
         if unchecked := [role for role in files if names[role] not in self._delivered]:
             listed = " ".join(names[role] for role in unchecked)

@@ -6,11 +6,11 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from adder_runtime.devices import tools
-from adder_runtime.devices.progress import Progress
 from adder_runtime.devices.shell import ShellTarget
-from adder_runtime.devices.toolkit import GLIBC
 from adder_runtime.errors import InputError
+from adder_runtime.progress import Progress
+from adder_runtime.toolchain import tools
+from adder_runtime.toolchain.builds import GLIBC
 
 # Names are held to harmless characters, because an ssh configuration may paste them into a shell command.
 _SPEC = re.compile(

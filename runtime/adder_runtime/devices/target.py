@@ -1,20 +1,18 @@
 """What every target offers."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from adder_runtime.devices.measurements import Measurements, Report
-from adder_runtime.devices.progress import Progress
-from adder_runtime.devices.samples import fixed_batch
 from adder_runtime.files import StrPath
+from adder_runtime.progress import Progress
 from adder_runtime.session import Session
+from adder_runtime.signature import Arrays, Runnable
 from adder_runtime.timing import Timer, interleave
-
-Arrays = Sequence[NDArray[Any]]
 
 LATENCY_SECONDS = 0.1
 FOOTPRINT_RUNS = 3
@@ -51,19 +49,15 @@ class Target(ABC):
         self._resources.close()
 
 
-class LoadedModel(ABC):
+class LoadedModel(Runnable):
     """A model that is ready to run on a target."""
 
     def __init__(self, target: Target, session: Session) -> None:
         self.path = session.path
         self.info = session.info
+        self.inputs, self.outputs = session.inputs, session.outputs
         self._target = target
-        self._any_batch = fixed_batch(session) is None
-        self._sample: NDArray[Any] | None = None
-
-    @abstractmethod
-    def run_all(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
-        """All of the model's outputs."""
+        self._sample: Arrays | None = None
 
     @abstractmethod
     def timer(self, inputs: Arrays) -> Timer:
@@ -79,20 +73,15 @@ class LoadedModel(ABC):
     @abstractmethod
     def close(self) -> None: ...
 
-    def run_batches(self, batches: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
-        """The first output for each batch, taking one batch at a time."""
-        for batch in batches:
-            outputs = self._run_batch(batch)
-            if self._sample is None and len(batch):
-                self._sample = (batch[:1] if self._any_batch else batch).copy()
-            yield outputs
-
-    def _run_batch(self, batch: NDArray[Any]) -> NDArray[Any]:
-        return self.run_all(batch)[0]
+    def _run_samples(self, inputs: Arrays) -> list[NDArray[Any]]:
+        outputs = super()._run_samples(inputs)
+        if self._sample is None and self.count_samples(inputs):
+            self._sample = self.take_samples(inputs, np.zeros(self.fixed_batch or 1, np.intp))
+        return outputs
 
     def measurements(self) -> Measurements:
-        """The latency is that of the first input that `run_batches` was given, alone."""
+        """The latency is that of the first sample that was run, alone."""
         target, latency_ms = self._target, None
         if self._sample is not None and not target.emulated:
-            latency_ms = interleave([self.timer([self._sample])], LATENCY_SECONDS)[0].median_ms
+            latency_ms = interleave([self.timer(self._sample)], LATENCY_SECONDS)[0].median_ms
         return Measurements.from_report(self.report(), target.device, target.emulated, latency_ms)

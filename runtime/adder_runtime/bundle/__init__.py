@@ -7,15 +7,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from pooch import file_hash
 
-from adder_runtime.devices.progress import Progress, silent
+from adder_runtime.benchmarking.samples import sample_inputs
 from adder_runtime.devices.protocol import Kind, encode
-from adder_runtime.devices.samples import fixed_batch, sample_inputs
-from adder_runtime.devices.toolkit import LIBRARY, ONNXRUNTIME, RUNNER, get_toolkit, sha256, source_folder
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output
-from adder_runtime.health import SELF_TEST_TOLERANCE
+from adder_runtime.progress import Progress, silent
+from adder_runtime.self_test import SELF_TEST_TOLERANCE
 from adder_runtime.session import Session
+from adder_runtime.toolchain import get_toolkit
+from adder_runtime.toolchain.builds import LIBRARY, RUNNER, source_folder
+from adder_runtime.toolchain.onnxruntime_packages import ONNXRUNTIME
 
 MODEL = "model.onnx"
 SELF_CHECK = "self-check.bin"
@@ -84,7 +87,7 @@ def _self_check(session: Session, size: tuple[int, int] | None) -> bytes:
     """Requests for the runner: inputs, a run, and the outputs that this machine gave."""
     messages = []
     for seed in range(SAMPLES):
-        inputs = sample_inputs(session, fixed_batch(session) or 1, size, seed)
+        inputs = sample_inputs(session, session.fixed_batch or 1, size, seed)
         outputs = session.run_all(*inputs)
         if not all(isinstance(output, np.ndarray) for output in outputs):
             raise InputError(f"{session.path} has an output that is not a tensor")
@@ -117,4 +120,4 @@ def _refuse_foreign_files(folder: Path, names: Collection[str]) -> None:
 
 
 def _checksum(path: Path, name: str) -> str:
-    return f"{sha256(path)}  {name}"
+    return f"{file_hash(str(path))}  {name}"

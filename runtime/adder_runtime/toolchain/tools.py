@@ -1,4 +1,4 @@
-"""The outside programs that targets and bundles need."""
+"""The outside programs that targets and bundles need, and the cache of what they make."""
 
 import os
 import shutil
@@ -7,6 +7,8 @@ import sysconfig
 from collections.abc import Sequence
 from importlib.util import find_spec
 from pathlib import Path
+
+import platformdirs
 
 from adder_runtime.errors import InputError
 
@@ -48,3 +50,13 @@ def run(command: Sequence[str], failure: str) -> None:
     )
     if result.returncode:
         raise InputError("\n".join([failure, *result.stdout.decode(errors="replace").splitlines()[-20:]]))
+
+
+def given(path: Path | None, variable: str, what: str) -> Path:
+    if path is None and not os.environ.get(variable):
+        raise InputError(f"a build for Android needs {what}: set {variable} to it")
+    return (path or Path(os.environ[variable])).expanduser().absolute()
+
+
+def cache(name: str) -> Path:
+    return platformdirs.user_cache_path("adderctl") / "devices" / name
