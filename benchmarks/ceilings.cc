@@ -58,9 +58,9 @@ void measure(const char* name) {
 
 int main() {
   using namespace adderctl;
-  measure<FloatDense<ByteAdder::V, false>>("float conv");
+  measure<FloatProduct<ByteAdder::V, false>>("float conv");
   measure<FloatAdder<ByteAdder::V>>("float adder");
-  measure<ByteDense>("int8 conv");
+  measure<ByteProduct>("int8 conv");
   measure<ByteAdder>("int8 adder");
   measure<Gradient<ByteAdder::V, false>>("input gradient");
 }

@@ -21,10 +21,10 @@ if(ANDROID)
   add_link_options(-Wl,-z,max-page-size=16384)
 endif()
 
-add_library(adderctl_objects OBJECT
-  src/dispatch.cc src/job.cc src/layer.cc src/node.cc src/operators.cc src/run.cc src/training.cc
-  src/isa/portable.cc)
-target_include_directories(adderctl_objects PUBLIC include)
+file(GLOB sources CONFIGURE_DEPENDS src/algorithms/*.cc src/core/*.cc src/hosts/*.cc)
+list(FILTER sources EXCLUDE REGEX shared_entry.cc$)
+add_library(adderctl_objects OBJECT ${sources} src/isa/dispatch.cc src/isa/portable.cc)
+target_include_directories(adderctl_objects PUBLIC include PRIVATE src)
 
 function(add_instruction_set name)
   target_sources(adderctl_objects PRIVATE src/isa/${name}.cc)
@@ -50,7 +50,7 @@ elseif(processor MATCHES "^(aarch64|arm64)$")
   endif()
 endif()
 
-add_library(adderctl SHARED src/shared_entry.cc)
+add_library(adderctl SHARED src/hosts/shared_entry.cc)
 add_library(adderctl_static STATIC EXCLUDE_FROM_ALL)
 foreach(library adderctl adderctl_static)
   target_link_libraries(${library} PRIVATE adderctl_objects)

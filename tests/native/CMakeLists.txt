@@ -33,8 +33,7 @@ endif()
 
 if(FUZZ)
   # Coverage of the checks and the planning guides the search; that of the inner loops would only slow it.
-  set(guides dispatch.cc job.cc layer.cc node.cc operators.cc)
-  list(TRANSFORM guides PREPEND ${runtime}/src/)
+  file(GLOB guides ${runtime}/src/core/*.cc ${runtime}/src/hosts/*.cc)
   set_source_files_properties(${guides} DIRECTORY ${runtime} PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   set_source_files_properties(${runtime}/runner/message.cc PROPERTIES COMPILE_OPTIONS -fsanitize=fuzzer-no-link)
   add_executable(fuzz fake_ort.cc fuzz.cc ${runtime}/runner/message.cc)

@@ -1,5 +1,6 @@
 #include "cases.h"
 
+#include <algorithm>
 #include <iterator>
 
 using namespace adderctl;
@@ -11,6 +12,7 @@ struct Extreme {
   int64_t in_channels, out_channels, groups, kernel;
   double x, weight;
   bool bytes = true;
+  int level_bits = 0;  // with levels, `weight` is the first index, and nearly all others are 0
 };
 
 constexpr Extreme kExtremes[] = {
@@ -22,12 +24,15 @@ constexpr Extreme kExtremes[] = {
     {Reduction::kAdder, 1, 2, 1, 256, 255, 0},
     {Reduction::kAdder, 2, 2, 2, 256, 255, 0},
     {Reduction::kAdder, 2, 2, 2, 256, 0, 255},
-    {Reduction::kDense, kMaxByteDepth, 3, 1, 1, 255, -128},
-    {Reduction::kDense, kMaxByteDepth, 3, 1, 1, 0, -128},
-    {Reduction::kDense, kMaxByteDepth / 16, 17, 1, 4, 255, 127},
-    {Reduction::kDense, 1, 2, 1, 256, 255, -128},
-    {Reduction::kDense, 2, 2, 2, 31, 255, 127},
-    {Reduction::kDense, 2, 2, 2, 256, 255, 127},
+    {Reduction::kProduct, kMaxByteDepth, 3, 1, 1, 255, -128},
+    {Reduction::kProduct, kMaxByteDepth, 3, 1, 1, 0, -128},
+    {Reduction::kProduct, kMaxByteDepth / 16, 17, 1, 4, 255, 127},
+    {Reduction::kProduct, 1, 2, 1, 256, 255, -128},
+    {Reduction::kProduct, 2, 2, 2, 31, 255, 127},
+    {Reduction::kProduct, 2, 2, 2, 256, 255, 127},
+    {Reduction::kAdder, kMaxByteDepth, 17, 1, 1, 255, 3, true, 4},
+    {Reduction::kAdder, kMaxByteDepth / 16, 17, 1, 4, 255, 3, true, 5},
+    {Reduction::kAdder, kMaxByteDepth / 16, 17, 1, 4, 255, 3, true, 6},
     {Reduction::kMean, 2, 2, 2, 600, 255, 0},
     {Reduction::kMean, 2, 2, 2, 600, 0.7f, 0, false},
 };
@@ -45,6 +50,15 @@ Case make_extreme(const Extreme& extreme) {
     spec.rows.kernel = spec.columns.kernel = extreme.kernel;
     test.sizes.batch = 2;
     test.weights.assign(spec.weight_count(), extreme.weight);
+  }
+  if (extreme.level_bits) {
+    const uint8_t limit = (1 << extreme.level_bits) - 1;
+    spec.narrowing.limit = spec.levels[3] = limit;
+    spec.levels[2] = 1;
+    spec.has_levels = true;
+    spec.weight_bits = 2;
+    std::fill(test.weights.begin() + 1, test.weights.end(), 0);
+    test.weights[1] = extreme.level_bits == 5 ? 0 : 2;  // two levels in use, or three
   }
   test.x.assign(test.inputs(), extreme.x);
   return test;
@@ -82,6 +96,19 @@ void choose_axis(Reduction reduction, int64_t wanted, Axis& axis, int64_t& input
   const int64_t end_padding = random.pick<int64_t>({axis.padding, axis.padding, 0, axis.extent() + 1, -1});
   output = wanted;
   input = greater(1, (output - 1) * axis.stride + axis.extent() - axis.padding - end_padding);
+}
+
+// Often there are only two different levels, which the tables treat apart.
+void choose_levels(LayerSpec& spec, Random& random) {
+  const int limit = (1 << random.pick({4, 4, 4, 4, 4, 5, 6, 7, 8})) - 1;
+  const auto level = [&] { return uint8_t(random.pick<int64_t>({0, limit, random.between(0, limit)})); };
+  const bool two = random.one_in(2);
+  const uint8_t low = level(), high = level();
+  for (uint8_t& each : spec.levels) each = two ? random.pick({low, high}) : level();
+  std::sort(spec.levels, spec.levels + 4);
+  spec.has_levels = true;
+  spec.weight_bits = random.one_in(4) ? 1 : 2;
+  spec.narrowing = {int16_t(random.pick({0, 0, 7})), int16_t(128 * limit + random.between(0, 127)), int16_t(limit)};
 }
 
 // Most cases are small. Some are large enough for several bands, slices and threads, and for the sparse kernel.
@@ -123,7 +150,7 @@ void fill(Case& test, Random& random) {
   const bool rectified = random.one_in(2);
   const auto input = [&] { return rectified && !random.one_in(20'000) ? fmax(0, number(0, 255)) : number(0, 255); };
   const auto weight = [&] {
-    return spec.reduction == Reduction::kDense ? number(-128, 127) : number(0, (1 << spec.weight_bits) - 1);
+    return spec.reduction == Reduction::kProduct ? number(-128, 127) : number(0, (1 << spec.weight_bits) - 1);
   };
   const bool gradient = spec.reduction == Reduction::kGradient;
   test.x = draw(test.inputs(), input);
@@ -143,8 +170,9 @@ void fill(Case& test, Random& random) {
 
 Case make_case(uint64_t seed) {
   if (seed < std::size(kExtremes)) return make_extreme(kExtremes[seed]);
-  constexpr Reduction kReductions[] = {Reduction::kAdder, Reduction::kAdder,    Reduction::kAdder,   Reduction::kDense,
-                                       Reduction::kDense, Reduction::kGradient, Reduction::kMaximum, Reduction::kMean};
+  constexpr Reduction kReductions[] = {Reduction::kAdder,   Reduction::kAdder,   Reduction::kAdder,
+                                       Reduction::kProduct, Reduction::kProduct, Reduction::kGradient,
+                                       Reduction::kMaximum, Reduction::kMean};
   Random random(seed);
   Case test;
   LayerSpec& spec = test.spec;
@@ -154,7 +182,7 @@ Case make_case(uint64_t seed) {
     spec.byte_output = seed & 16;
     test.reads[0] = seed & 32;
     test.reads[1] = seed & 64;
-    test.branch = seed & 128;
+    test.spec.branch = seed & 128;
   }
   if (spec.reduction == Reduction::kAdder && !spec.byte_input) spec.input_relu = random.one_in(2);
   if (spec.reduction == Reduction::kAdder && spec.byte_input && random.one_in(2)) {
@@ -163,6 +191,7 @@ Case make_case(uint64_t seed) {
     const int64_t multiplier = random.pick<int64_t>({1, 16384, 32767, 128 * limit, random.between(1, 32767)});
     spec.narrowing = {int16_t(random.pick({0, 0, 1, 100, 128, 255})), int16_t(multiplier), int16_t(limit)};
   }
+  if (spec.reduction == Reduction::kAdder && spec.byte_input && seed % 8) choose_levels(spec, random);
   if (!spec.byte_output && random.one_in(3)) spec.min = 0;
   if (!spec.byte_output && random.one_in(3)) spec.max = 200;
   choose_shape(test, random);
@@ -199,7 +228,7 @@ int64_t Case::taps() const {
 }
 
 std::string Case::describe() const {
-  constexpr const char* kNames[] = {"adder", "dense", "gradient", "maximum", "mean"};
+  constexpr const char* kNames[] = {"adder", "product", "gradient", "maximum", "mean"};
   const auto number = [](const char* before, int64_t value) { return before + std::to_string(value); };
   const auto pair = [&](const char* before, int64_t Axis::* field) {
     return number(before, spec.rows.*field) + number("x", spec.columns.*field);
@@ -209,6 +238,7 @@ std::string Case::describe() const {
          number("x", sizes.width) + number("x", spec.in_channels) + number(", output ", sizes.out_height) +
          number("x", sizes.out_width) + number("x", spec.out_channels) + number(", groups ", spec.groups) +
          pair(", kernel ", &Axis::kernel) + pair(", stride ", &Axis::stride) + pair(", dilation ", &Axis::dilation) +
-         pair(", padding ", &Axis::padding) + number(", bits ", spec.weight_bits) + number(", relu ", spec.input_relu) +
-         number(", residuals ", reads[0]) + number(" ", reads[1]);
+         pair(", padding ", &Axis::padding) + number(", bits ", spec.weight_bits) +
+         number(", levels ", spec.has_levels) + number(" to ", spec.narrowing.limit) +
+         number(", relu ", spec.input_relu) + number(", residuals ", reads[0]) + number(" ", reads[1]);
 }

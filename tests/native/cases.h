@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "layer.h"
+#include "core/layer.h"
 
 // Every float and every byte is exact in a double.
 using Values = std::vector<double>;
@@ -39,7 +39,7 @@ class Random {
 struct Case {
   adderctl::LayerSpec spec;
   adderctl::Tensors sizes = {1, 1, 1, 1, 1, nullptr, {}, nullptr, nullptr};
-  bool reads[2] = {}, branch = false;
+  bool reads[2] = {};
   bool exact = true;                         // no sum of these values rounds, in any order
   Values x, weights, padding, residuals[2];  // no padding means zeros
 

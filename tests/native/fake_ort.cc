@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "adderctl.h"
-#include "support.h"
+#include "core/support.h"
 
 struct OrtTensorTypeAndShapeInfo {
   const OrtValue& value;

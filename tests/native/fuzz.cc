@@ -6,7 +6,7 @@
 #include "../../runtime/runner/message.h"
 #include "adderctl.h"
 #include "fake_ort.h"
-#include "node.h"
+#include "hosts/node.h"
 
 using namespace adderctl;
 
@@ -112,7 +112,11 @@ class NodeMaker {
       taps = product(taps, kernel[axis]);
     }
     depth = product(taps, inputs);
-    const int64_t bits = op_.reduction == Reduction::kAdder && op_.byte_input ? size(1, 8) : 8;
+    const int64_t bits = op_.reduction == Reduction::kAdder && op_.byte_input ? size(op_.levels ? 4 : 1, 8) : 8;
+    const int64_t middle = usually(between(0, 15));
+    std::vector<int64_t> levels = {0, usually(between(0, 1) ? middle : 0), middle, usually(15)};
+    if (data_.ConsumeBool()) levels = {levels[1], levels[3]};
+    set("levels", levels);
     set("kernel_shape", kernel);
     set("strides", strides);
     set("dilations", dilations);
@@ -134,7 +138,7 @@ class NodeMaker {
       if (!data_.ConsumeBool()) std::fill_n(coefficients.bytes.begin() + row * row_bytes, row_bytes, 0);
     }
     if (!mean) add_input({x[3]});
-    const int64_t weight_bits = product(y[3], depth, bits);
+    const int64_t weight_bits = product(y[3], depth, op_.levels ? levels.size() / 2 : bits);
     if (!pool) add_input({weight_bits / 8 + (weight_bits % 8 != 0)});
   }
 

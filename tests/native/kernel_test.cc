@@ -1,4 +1,5 @@
-// Every kernel set that this processor runs (or the one that ADDERCTL_KERNEL names) against the scalar reference.
+// Every kernel set that this processor runs (or the one that ADDERCTL_KERNEL names) against the scalar reference,
+// with every algorithm that accepts a layer.
 //
 //   kernel_test [CASES [FIRST_SEED]]
 #include <signal.h>
@@ -63,7 +64,7 @@ struct Range {
 // The first output, then the branch.
 std::vector<Range> expected_ranges(const Case& test, const Sums& sums, const std::vector<float>& coefficients) {
   std::vector<Range> ranges;
-  for (int branch = 0; branch <= test.branch; ++branch) {
+  for (int branch = 0; branch <= test.spec.branch; ++branch) {
     for (size_t i = 0; i < sums.values.size(); ++i) {
       const float a = reference_output(test, coefficients, branch, i, float(sums.values[i] - sums.bounds[i]));
       const float b = reference_output(test, coefficients, branch, i, float(sums.values[i] + sums.bounds[i]));
@@ -105,19 +106,13 @@ class Inputs {
         padding_(encode(test.padding, bits_), touch),
         coefficients_(coefficients, touch) {}
 
-  Error prepare(Layer& layer, const KernelSet& set) const {
-    if (Error error = test_.spec.check()) return error;
-    if (Error error = layer.prepare(test_.spec, {weights_.data(), padding_.data(), coefficients_.data<float>()}, set)) {
-      return error;
-    }
-    return layer.check(test_.sizes);
-  }
+  LayerConstants constants() const { return {weights_.data(), padding_.data(), coefficients_.data<float>()}; }
 
   // Both outputs, joined. They start out different for each end, so that one which is never written shows.
   Bytes run(const Layer& layer, int64_t threads) const {
     const size_t size = test_.outputs() * (test_.spec.byte_output ? 1 : 4);
     const uint8_t fill = touch_ == Touch::kEnd ? 0x55 : 0xaa;
-    const Guarded output(size, touch_, fill), branch(test_.branch ? size : 0, touch_, fill);
+    const Guarded output(size, touch_, fill), branch(test_.spec.branch ? size : 0, touch_, fill);
     Tensors tensors = test_.sizes;
     tensors.input = x_.data();
     tensors.residuals[0] = a_.data();
@@ -145,11 +140,13 @@ bool check_layer(uint64_t seed, const std::vector<const KernelSet*>& sets) {
   const std::vector<Range> expected = expected_ranges(test, sums, coefficients);
   const Inputs at_start(test, coefficients, Touch::kStart), at_end(test, coefficients, Touch::kEnd);
   const bool large = test.outputs() * test.depth() > 150'000;
-  for (const KernelSet* set : sets) {
-    current = "seed " + std::to_string(seed) + " on " + set->name + ": " + test.describe();
+  const auto check = [&](const KernelSet& set, const Algorithm* algorithm) {
+    current = "seed " + std::to_string(seed) + " on " + set.name + ", " + algorithm->name + ": " + test.describe();
+    if (Error error = test.spec.check()) return fail(error);
+    if (Error error = test.sizes.check(test.spec)) return fail(error);
     Layer first, second;
-    if (Error error = at_end.prepare(first, *set)) return fail(error);
-    if (Error error = at_start.prepare(second, *set)) return fail(error);
+    if (Error error = first.prepare(test.spec, at_end.constants(), set, algorithm)) return fail(error);
+    if (Error error = second.prepare(test.spec, at_start.constants(), set, algorithm)) return fail(error);
     const Bytes output = at_end.run(first, 1);
     if (!matches(output, test.spec.byte_output, expected)) return false;
 
@@ -158,7 +155,12 @@ bool check_layer(uint64_t seed, const std::vector<const KernelSet*>& sets) {
     std::thread caller = large ? std::thread([&] { beside = at_end.run(second, 2); }) : std::thread();
     const Bytes again = at_start.run(second, random.pick({3, 4, 32}));
     if (large) caller.join();
-    if (again != output || beside != output) return fail("the output changes with threads or addresses");
+    return (again == output && beside == output) || fail("the output changes with threads or addresses");
+  };
+  for (const KernelSet* set : sets) {
+    for (const Algorithm* const* algorithm = kAlgorithms; *algorithm; ++algorithm) {
+      if ((*algorithm)->accepts(test.spec, at_end.constants(), *set) && !check(*set, *algorithm)) return false;
+    }
   }
   return true;
 }

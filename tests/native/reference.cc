@@ -45,12 +45,13 @@ struct Reduced {
 Reduced reduce(const Case& test, const Values& x, int64_t index) {
   const size_t depth = x.size();
   const double* w = test.spec.has_weights() ? &test.weights[index % test.spec.out_channels * depth] : nullptr;
+  const auto value = [&](size_t i) { return test.spec.has_levels ? test.spec.levels[int(w[i])] : w[i]; };
   double sum = 0, norm = 0;
   switch (test.spec.reduction) {
     case Reduction::kAdder:
-      for (size_t i = 0; i < depth; ++i) sum += fabs(x[i] - w[i]) - fabs(w[i]), norm += fabs(x[i]) + fabs(w[i]);
+      for (size_t i = 0; i < depth; ++i) sum += fabs(x[i] - value(i)) - fabs(value(i)), norm += fabs(x[i]) + fabs(w[i]);
       break;
-    case Reduction::kDense:
+    case Reduction::kProduct:
       for (size_t i = 0; i < depth; ++i) sum += x[i] * w[i], norm += fabs(x[i] * w[i]);
       break;
     case Reduction::kGradient:
@@ -61,10 +62,10 @@ Reduced reduce(const Case& test, const Values& x, int64_t index) {
       break;
     case Reduction::kMaximum:
       sum = -INFINITY;
-      for (double value : x) sum = value > sum || isnan(value) ? value : sum;
+      for (double each : x) sum = each > sum || isnan(each) ? each : sum;
       break;
     case Reduction::kMean:
-      for (double value : x) sum += value, norm += fabs(value);
+      for (double each : x) sum += each, norm += fabs(each);
       return {float(sum) / float(depth), norm / double(depth)};
   }
   return {sum, norm};

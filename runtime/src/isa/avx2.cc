@@ -11,7 +11,7 @@ struct Avx2 : Vectors<32> {
   static constexpr int kMaxBlocks = 2;
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : 5; }
   static constexpr bool kPrefetchWeights = true;
-  static constexpr bool kPairNarrowSteps = true;
+  static constexpr bool kPairSteps = true;
 
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return _mm256_min_ps(a, b); }
   static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return _mm256_max_ps(a, b); }
@@ -66,10 +66,10 @@ struct Avx2 : Vectors<32> {
 };
 
 using ByteAdder = SadAdder<Avx2>;
-using ByteDense = MaddDense<Avx2>;
+using ByteProduct = MaddProduct<Avx2>;
 
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<ByteAdder, ByteDense>("avx2");
+const KernelSet kAvx2 = make_kernel_set<ByteAdder, ByteProduct>("avx2");
 
 }  // namespace adderctl

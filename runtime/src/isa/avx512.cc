@@ -7,10 +7,10 @@ namespace adderctl {
 namespace {
 
 using ByteAdder = SadAdder<Avx512>;
-using ByteDense = MaddDense<Avx512>;
+using ByteProduct = MaddProduct<Avx512>;
 
 }  // namespace
 
-const KernelSet kAvx512 = make_kernel_set<ByteAdder, ByteDense>("avx512");
+const KernelSet kAvx512 = make_kernel_set<ByteAdder, ByteProduct>("avx512");
 
 }  // namespace adderctl

@@ -20,7 +20,7 @@ struct Avx512 : Vectors<64> {
   static constexpr int kMaxBlocks = 4;
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 12 : blocks == 4 ? 6 : 8; }
   static constexpr bool kPrefetchWeights = true;
-  static constexpr bool kPairNarrowSteps = true;
+  static constexpr bool kPairSteps = true;
   static constexpr int kSparseVectors = 8, kSparseSteps = 48;
 
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return _mm512_min_ps(a, b); }

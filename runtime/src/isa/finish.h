@@ -2,7 +2,7 @@
 // ties to even, so byte outputs agree bit for bit.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {
@@ -30,17 +30,17 @@ class Finisher {
     const size_t blocks = (args.channels + kLanes - 1) / kLanes;
     size_t done = 0;
     if (args.channels == kPanelBlocks * kLanes) {
-      return quads(args, args.pixel_count, args.stride, kPanelBlocks - 1);
-    } else if (args.channels == args.stride && (args.channels == kLanes || args.channels == 2 * kLanes)) {
-      // A narrow layer: neighbouring pixels make up the four vectors.
+      return quads(args, args.pixel_count, args.sums_stride, args.stride, kPanelBlocks - 1);
+    } else if (args.channels == args.stride && args.channels == args.sums_stride &&
+               (args.channels == kLanes || args.channels == 2 * kLanes)) {
+      // With few channels, neighbouring pixels make up the four vectors.
       const size_t count = args.pixel_count * blocks / kPanelBlocks;
-      quads(args, count, kPanelBlocks * kLanes, blocks - 1);
+      quads(args, count, kPanelBlocks * kLanes, kPanelBlocks * kLanes, blocks - 1);
       done = count * (blocks == 1 ? 4 : 2);
     }
     for (size_t block = 0; block < blocks && done < args.pixel_count; ++block) {
       const size_t lanes = args.channels - block * kLanes;
-      lanes >= kLanes ? singles<true>(args, done, block, blocks, kLanes)
-                      : singles<false>(args, done, block, blocks, lanes);
+      lanes >= kLanes ? singles<true>(args, done, block, kLanes) : singles<false>(args, done, block, lanes);
     }
   }
 
@@ -68,12 +68,13 @@ class Finisher {
     return sizeof(Output) == 1 ? y : V::min(V::splat(args.max), V::max(V::splat(args.min), y));
   }
 
-  static ADDERCTL_INLINE void quads(const FinishArgs& args, size_t count, size_t stride, size_t block_mask) {
+  static ADDERCTL_INLINE void quads(const FinishArgs& args, size_t count, size_t sums_stride, size_t stride,
+                                    size_t block_mask) {
     Coefficients with[4];
     ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) with[i] = coefficients(args, i & block_mask);
     Output* const output = static_cast<Output*>(args.output);
     const float* sums = args.sums;
-    for (size_t at = 0; count; --count, at += stride, sums += 4 * kLanes) {
+    for (size_t at = 0; count; --count, at += stride, sums += sums_stride) {
       Floats y[4];
       ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) {
         y[i] = value<true>(args, with[i], sums + i * kLanes, at + i * kLanes, kLanes);
@@ -87,7 +88,7 @@ class Finisher {
   }
 
   template <bool kWhole>
-  static ADDERCTL_INLINE void singles(const FinishArgs& args, size_t pixel, size_t block, size_t blocks, size_t lanes) {
+  static ADDERCTL_INLINE void singles(const FinishArgs& args, size_t pixel, size_t block, size_t lanes) {
     const Coefficients with = coefficients(args, block);
     for (; pixel < args.pixel_count; ++pixel) {
       const size_t at = pixel * args.stride + block * kLanes;
@@ -95,7 +96,7 @@ class Finisher {
         Output* const target = static_cast<Output*>(args.output) + at;
         kWhole ? store(target, vector) : V::store_part(target, vector, lanes * sizeof(Output));
       };
-      const Floats y = value<kWhole>(args, with, args.sums + (pixel * blocks + block) * kLanes, at, lanes);
+      const Floats y = value<kWhole>(args, with, args.sums + pixel * args.sums_stride + block * kLanes, at, lanes);
       if constexpr (sizeof(Output) == 1) {
         put(V::pack(to_code<V>(y)));
       } else {

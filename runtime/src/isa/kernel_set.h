@@ -13,15 +13,22 @@ namespace {
 
 template <class Op>
 constexpr Microkernel microkernel() {
-  Microkernel kernel = {Op::kDepthStep, Op::kSegmentSteps,
-                        Op::kMaxBlocks, Op::kSeed,
-                        nullptr,        {reduce<Op, 1>, reduce<Op, 2>, reduce<Op, 3>, reduce<Op, 4>}};
+  Microkernel kernel = {};
+  kernel.depth_step = Op::kDepthStep;
+  kernel.segment_steps = Op::kSegmentSteps;
+  kernel.max_blocks = Op::kMaxBlocks;
+  kernel.per_channel = Op::kDepthwise;
+  kernel.correction = Op::kCorrection;
+  kernel.reduce[0] = reduce<Op, 1>;
+  kernel.reduce[1] = reduce<Op, 2>;
+  kernel.reduce[2] = reduce<Op, 3>;
+  kernel.reduce[3] = reduce<Op, 4>;
   if constexpr (Op::kWindowSums) kernel.window_sums = window_sums<Op>;
   return kernel;
 }
 
 template <class Op>
-using Narrow = typename Choice<Op::V::kPairNarrowSteps && Op::kStepBytes == 4, Paired<Op>, Op>::Type;
+using OneBlock = typename Choice<Op::V::kPairSteps && Op::kStepBytes == 4, Paired<Op>, Op>::Type;
 
 template <class V, class Residual, class Output>
 constexpr void set_finishers(KernelSet& set) {
@@ -31,31 +38,36 @@ constexpr void set_finishers(KernelSet& set) {
   by_count[2] = Finisher<V, Residual, Output, 2>::run;
 }
 
-template <class ByteAdder, class ByteDense, class V = typename ByteAdder::V, class Adder = FloatAdder<V>>
+template <class ByteAdder, class ByteProduct, class V = typename ByteAdder::V, class Adder = FloatAdder<V>>
 constexpr KernelSet make_kernel_set(const char* name) {
-  KernelSet set = {name,
-                   V::kLanes,
-                   microkernel<Adder>(),
-                   microkernel<FloatDense<V, false>>(),
-                   microkernel<ByteAdder>(),
-                   microkernel<ByteDense>(),
-                   microkernel<Gradient<V, false>>(),
-                   microkernel<Narrow<Adder>>(),
-                   microkernel<Narrow<ByteAdder>>(),
-                   microkernel<DepthwiseAdder<V>>(),
-                   microkernel<FloatDense<V, true>>(),
-                   microkernel<Gradient<V, true>>(),
-                   microkernel<Maximum<V>>(),
-                   {V::kSparseVectors * V::kLanes, V::kSparseSteps, Sparse<V>::kLeastPixels, Sparse<V>::kLeastChannels,
-                    Sparse<V>::reduce, Sparse<V>::to_pixels},
-                   {stage<V, kCopyBytes>, stage<V, kNarrowBytes>, stage<V, kWidenBytes>, stage<V, kNarrowAndWidenBytes>,
-                    stage<V, kCopyFloats>, stage<V, kReluFloats>, stage<V, kFoldInfinity>},
-                   list_windows<V>,
-                   {},
-                   quantize_planes<V>,
-                   {mean<V, float>, mean<V, uint8_t>},
-                   any_negative<V>,
-                   any_non_finite<V>};
+  KernelSet set = {};
+  set.name = name;
+  set.lanes = V::kLanes;
+  set.adder = microkernel<Adder>();
+  set.product = microkernel<FloatProduct<V, false>>();
+  set.byte_adder = microkernel<ByteAdder>();
+  set.byte_product = microkernel<ByteProduct>();
+  set.gradient = microkernel<Gradient<V, false>>();
+  set.one_block_adder = microkernel<OneBlock<Adder>>();
+  set.one_block_byte_adder = microkernel<OneBlock<ByteAdder>>();
+  set.depthwise_adder = microkernel<DepthwiseAdder<V>>();
+  set.depthwise_product = microkernel<FloatProduct<V, true>>();
+  set.depthwise_gradient = microkernel<Gradient<V, true>>();
+  set.maximum = microkernel<Maximum<V>>();
+  set.sparse_adder = Sparse<V>::kernel();
+  set.stage[kCopyBytes] = stage<V, kCopyBytes>;
+  set.stage[kNarrowBytes] = stage<V, kNarrowBytes>;
+  set.stage[kWidenBytes] = stage<V, kWidenBytes>;
+  set.stage[kNarrowAndWidenBytes] = stage<V, kNarrowAndWidenBytes>;
+  set.stage[kCopyFloats] = stage<V, kCopyFloats>;
+  set.stage[kReluFloats] = stage<V, kReluFloats>;
+  set.stage[kFoldInfinity] = stage<V, kFoldInfinity>;
+  set.list_windows = list_windows<V>;
+  set.quantize_planes = quantize_planes<V>;
+  set.mean[0] = mean<V, float>;
+  set.mean[1] = mean<V, uint8_t>;
+  set.any_negative = any_negative<V>;
+  set.any_non_finite = any_non_finite<V>;
   set_finishers<V, float, float>(set);
   set_finishers<V, float, uint8_t>(set);
   set_finishers<V, uint8_t, float>(set);

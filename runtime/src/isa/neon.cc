@@ -14,12 +14,12 @@ struct ByteAdder : ScheduledBytes<ByteAdder> {
   static ADDERCTL_INLINE void accumulate(uint16x8_t& acc, uint8x16_t term) {
     __asm__ volatile("uadalp %0.8h, %1.16b" : "+w"(acc) : "w"(term));
   }
-  static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* seeds, const float*) {
-    return V::to_floats(Ints(vpadalq_u16(load<uint32x4_t>(seeds), acc)));
+  static ADDERCTL_INLINE V::Floats finish(uint16x8_t acc, const float* corrections, const float*) {
+    return V::to_floats(Ints(vpadalq_u16(load<uint32x4_t>(corrections), acc)));
   }
 };
 
-struct ByteDense : SignedByteOp {
+struct ByteProduct : SignedByteOp {
   struct Acc {
     int32x4_t low, high;
   };
@@ -31,13 +31,13 @@ struct ByteDense : SignedByteOp {
     acc.low = vpadalq_s16(acc.low, vmull_s8(vget_low_s8(x), vget_low_s8(w)));
     acc.high = vpadalq_s16(acc.high, vmull_high_s8(x, w));
   }
-  static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* seeds, const float*) {
-    return V::to_floats(Ints(vpaddq_s32(acc.low, acc.high)) + load<Ints>(seeds));
+  static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* corrections, const float*) {
+    return V::to_floats(Ints(vpaddq_s32(acc.low, acc.high)) + load<Ints>(corrections));
   }
 };
 
 }  // namespace
 
-const KernelSet kNeon = make_kernel_set<ByteAdder, ByteDense, Neon, NeonFloatAdder>("neon");
+const KernelSet kNeon = make_kernel_set<ByteAdder, ByteProduct, Neon, NeonFloatAdder>("neon");
 
 }  // namespace adderctl

@@ -76,7 +76,7 @@ struct Scheduled : Base {
 
 template <class Op>
 struct ScheduledBytes : Scheduled<Op, ByteOp<Neon>> {
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
+  static constexpr Correction kCorrection = Correction::kLessMagnitude;
 
   static ADDERCTL_INLINE uint8x16_t term(uint8x16_t x, uint8x16_t w) {
     __asm__ volatile("uabd %0.16b, %1.16b, %2.16b" : "=w"(x) : "w"(x), "w"(w));
@@ -94,14 +94,14 @@ struct NeonFloatAdder : Scheduled<NeonFloatAdder, FloatAdder<Neon>> {
   static ADDERCTL_INLINE void accumulate(Floats& acc, uint8x16_t term) {
     __asm__ volatile("fadd %0.4s, %0.4s, %1.4s" : "+w"(acc) : "w"(term));
   }
-  static ADDERCTL_INLINE Floats finish(Floats acc, const float* seeds, const float*) {
-    return V::fma(acc, V::splat(-2.f), load<Floats>(seeds));
+  static ADDERCTL_INLINE Floats finish(Floats acc, const float* corrections, const float*) {
+    return V::fma(acc, V::splat(-2.f), load<Floats>(corrections));
   }
 };
 
-// NEON multiplies signed by signed bytes, so x is moved down by 128 and the seed makes up for it.
+// NEON multiplies signed by signed bytes, so x is moved down by 128 and the correction makes up for it.
 struct SignedByteOp : ByteOp<Neon> {
-  static constexpr Seed kSeed = Seed::kSignFlip;
+  static constexpr Correction kCorrection = Correction::kSignFlip;
 
   static ADDERCTL_INLINE int8x16_t input(const uint8_t* x) { return int8x16_t(ByteOp::input(x) ^ 0x80); }
   static ADDERCTL_INLINE int8x16_t weights(const uint8_t* w) { return load<int8x16_t>(w); }

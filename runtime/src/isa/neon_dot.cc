@@ -11,12 +11,12 @@ struct ByteAdder : ScheduledBytes<ByteAdder> {
   }
 };
 
-struct ByteDense : SignedByteOp {
+struct ByteProduct : SignedByteOp {
   static ADDERCTL_INLINE void step(Ints& acc, int8x16_t x, int8x16_t w, int) { acc = vdotq_s32(acc, x, w); }
 };
 
 }  // namespace
 
-const KernelSet kNeonDot = make_kernel_set<ByteAdder, ByteDense, Neon, NeonFloatAdder>("neon-dot");
+const KernelSet kNeonDot = make_kernel_set<ByteAdder, ByteProduct, Neon, NeonFloatAdder>("neon-dot");
 
 }  // namespace adderctl

@@ -14,7 +14,7 @@ struct FloatOp : OpDefaults<V> {
   static constexpr int kMaxBlocks = kDepthwise ? kPanelBlocks : V::kMaxBlocks;
   static constexpr int tile_pixels(int blocks) { return kDepthwise ? V::kRegisters / 8 : V::tile_pixels(blocks); }
 
-  static ADDERCTL_INLINE Floats start(const float* seeds, const float*) { return load<Floats>(seeds); }
+  static ADDERCTL_INLINE Floats start(const float* corrections, const float*) { return load<Floats>(corrections); }
   static ADDERCTL_INLINE Floats input(const uint8_t* x) {
     return kDepthwise ? load<Floats>(x) : V::splat(load<float>(x));
   }
@@ -22,13 +22,13 @@ struct FloatOp : OpDefaults<V> {
   static ADDERCTL_INLINE Floats finish(Floats acc, const float*, const float*) { return acc; }
 };
 
-// |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the seed.
+// |x - w| - |w| = x - 2 min(x, w) + 2 min(w, 0). The first term is the window sum and the last the correction.
 template <class V>
 struct FloatAdder : FloatOp<V, false> {
   using Floats = typename V::Floats;
   using Sum = Floats;
   static constexpr int kSegmentSteps = 192;
-  static constexpr Seed kSeed = Seed::kTwiceNegative;
+  static constexpr Correction kCorrection = Correction::kTwiceNegative;
   static constexpr bool kWindowSums = true;
 
   // A multiply-add runs beside the min on processors whose plain add would share its ports.
@@ -41,27 +41,27 @@ struct FloatAdder : FloatOp<V, false> {
 template <class V>
 struct DepthwiseAdder : FloatOp<V, true> {
   using Floats = typename V::Floats;
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
+  static constexpr Correction kCorrection = Correction::kLessMagnitude;
 
   static ADDERCTL_INLINE void step(Floats& acc, Floats x, Floats w, int) { acc += V::abs(x - w); }
 };
 
 template <class V, bool kPerChannel>
-struct FloatDense : FloatOp<V, kPerChannel> {
+struct FloatProduct : FloatOp<V, kPerChannel> {
   using Floats = typename V::Floats;
   static constexpr int kSegmentSteps = kPerChannel ? 0 : FloatAdder<V>::kSegmentSteps;
 
   static ADDERCTL_INLINE void step(Floats& acc, Floats x, Floats w, int) { acc = V::multiply_add(x, w, acc); }
 };
 
-// dx = sum clamp(w - x, -1, 1) * dy. The input is dy, and x is the seed.
+// dx = sum clamp(w - x, -1, 1) * dy. The input is dy, and x waits in the sums.
 template <class V, bool kPerChannel>
 struct Gradient : FloatOp<V, kPerChannel> {
   using Floats = typename V::Floats;
   struct Acc {
     Floats x, sum;
   };
-  static constexpr bool kSeedsFromSums = true;
+  static constexpr bool kStartsFromSums = true;
   static constexpr int kMaxBlocks = V::kRegisters / 16;
   static constexpr int tile_pixels(int blocks) { return (V::kRegisters == 32 ? 12 : 4) / blocks; }
 
@@ -91,7 +91,7 @@ struct ByteOp : OpDefaults<V> {
   using Ints = typename V::Ints;
   static constexpr int kDepthStep = 4;
 
-  static ADDERCTL_INLINE Ints start(const float* seeds, const float*) { return load<Ints>(seeds); }
+  static ADDERCTL_INLINE Ints start(const float* corrections, const float*) { return load<Ints>(corrections); }
   static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }
   static ADDERCTL_INLINE Bytes weights(const uint8_t* w) { return load<Bytes>(w); }
   static ADDERCTL_INLINE auto finish(Ints acc, const float*, const float*) { return V::to_floats(acc); }
@@ -122,10 +122,10 @@ struct Paired : Op {
     Op::step(acc.low, x, w.low, turn);
     Op::step(acc.high, x, w.high, turn);
   }
-  static ADDERCTL_INLINE auto finish(Two<Half> acc, const float* seeds, const float* window_sum) {
+  static ADDERCTL_INLINE auto finish(Two<Half> acc, const float* corrections, const float* window_sum) {
     const Ints low = Ints(acc.low), high = Ints(acc.high);
     const Half sum = Half(V::even_lanes(low, high)) + Half(V::odd_lanes(low, high));
-    return Op::finish(sum + Op::start(seeds, window_sum), seeds, window_sum);
+    return Op::finish(sum + Op::start(corrections, window_sum), corrections, window_sum);
   }
 };
 

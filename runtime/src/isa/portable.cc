@@ -50,7 +50,7 @@ struct Portable : Vectors<16> {
 };
 
 struct ByteAdder : ByteOp<Portable> {
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
+  static constexpr Correction kCorrection = Correction::kLessMagnitude;
 
   static void step(Ints& acc, Bytes x, Bytes w, int) {
     const Bytes lower = smaller(x, w);
@@ -59,7 +59,7 @@ struct ByteAdder : ByteOp<Portable> {
   }
 };
 
-struct ByteDense : ByteOp<Portable> {
+struct ByteProduct : ByteOp<Portable> {
   static void step(Ints& acc, Bytes x, Bytes w, int) {
     for (int shift = 0; shift < 32; shift += 8) {
       acc += Ints(V::Words(x) >> shift & 0xff) * (Ints(V::Words(w) << (24 - shift)) >> 24);
@@ -69,6 +69,6 @@ struct ByteDense : ByteOp<Portable> {
 
 }  // namespace
 
-const KernelSet kPortable = make_kernel_set<ByteAdder, ByteDense>("portable");
+const KernelSet kPortable = make_kernel_set<ByteAdder, ByteProduct>("portable");
 
 }  // namespace adderctl

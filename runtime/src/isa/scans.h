@@ -1,7 +1,7 @@
 // Passes that read values where they lie, with no staging.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {

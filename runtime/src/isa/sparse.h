@@ -2,7 +2,7 @@
 // about half of them are. To skip single weights, a vector holds neighbouring pixels of one channel.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {
@@ -15,12 +15,17 @@ class Sparse {
   static constexpr size_t kLanes = V::kLanes;
   static constexpr size_t kRowFloats = V::kSparseVectors * kLanes;
 
- public:
   // Fewer accumulators would wait for each other. The widest vectors start half as often, so half as many will do.
   static constexpr int kLeastPixels = kLanes < 16 ? 6 * kLanes : 3 * kLanes;
   // Fewer channels would not pay for the transposing.
   static constexpr int kLeastChannels = kLanes < 8 ? 8 : 16;
 
+ public:
+  static constexpr SparseKernel kernel() {
+    return {kRowFloats, V::kSparseSteps, kLeastPixels, kLeastChannels, reduce, to_pixels};
+  }
+
+ private:
   static void reduce(const SparseArgs& shared) {
     const SparseArgs args = shared;  // a copy, which no store can alias
     for (size_t first = 0; first < args.pixel_count; first += kLanes) {
@@ -59,7 +64,6 @@ class Sparse {
     }
   }
 
- private:
   template <int kVectors>
   static ADDERCTL_INLINE void tile(const SparseArgs& args) {
     if constexpr (kVectors > 1) {

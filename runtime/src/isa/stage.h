@@ -2,7 +2,7 @@
 // run into the next pixel, which is written later.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {
@@ -58,10 +58,11 @@ void stage(const StageArgs& shared) {
 
   // A row with no gaps on either side is copied as one long span.
   const size_t columns = args.columns.end - args.columns.begin;
-  const bool dense =
+  const bool contiguous =
       source_step == args.channels * Convert::kSourceSize && pixel_bytes == args.channels * Convert::kStagedSize;
-  const size_t spans = dense ? columns > 0 : columns, span_channels = dense ? columns * args.channels : args.channels;
-  const size_t span_bytes = dense ? columns * pixel_bytes : pixel_bytes;
+  const size_t spans = contiguous ? columns > 0 : columns,
+               span_channels = contiguous ? columns * args.channels : args.channels;
+  const size_t span_bytes = contiguous ? columns * pixel_bytes : pixel_bytes;
   const size_t whole = span_channels * Convert::kStagedSize / V::kBytes;
   const size_t rest = span_channels * Convert::kStagedSize % V::kBytes;
   const Bytes rest_mask = V::leading_mask(rest);  // depth padding is zero

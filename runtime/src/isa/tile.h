@@ -1,11 +1,15 @@
 // The one loop nest: M pixels by N blocks of channels, held in registers across the whole window.
 //
-// An Op says what a step computes:
-//   start(seeds, window_sum) -> Acc      input(bytes) -> Input      weights(bytes) -> Weights
-//   step(Acc&, Input, Weights)           finish(Acc, seeds, window_sum) -> Floats
+// An Op says what a step computes, in static functions:
+//   start(corrections, window_sum) -> Acc           the accumulator of one pixel and one block
+//   input(bytes) -> Input                           kStepBytes of a staged pixel, spread over the lanes
+//   weights(bytes) -> Weights                       kBlockBytes of packed weights
+//   step(Acc&, Input, Weights, turn)                `turn` alternates, for a processor with two ways to do it
+//   finish(Acc, corrections, window_sum) -> Floats  the sums; it or `start` adds the corrections
+// Its constants are those of OpDefaults. With kWindowSums it also has the type Sum, and add_lanes(Sum, Bytes) -> Sum.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {
@@ -15,15 +19,15 @@ namespace {
 template <class Traits>
 struct OpDefaults {
   using V = Traits;
-  static constexpr int kDepthStep = 1;
+  static constexpr int kDepthStep = 1;  // input channels in a step
   static constexpr int kStepBytes = 4;  // of input
   static constexpr int kBlockBytes = V::kBytes;
-  static constexpr int kSegmentSteps = 0;
-  static constexpr Seed kSeed = Seed::kZero;
-  static constexpr bool kDepthwise = false;
-  static constexpr bool kSeedsFromSums = false;  // the seeds differ by pixel, and wait in `sums`
-  static constexpr bool kWindowSums = false;
-  static constexpr bool kOwnSchedule = false;  // it has a step_tile instead of a step
+  static constexpr int kSegmentSteps = 0;  // the most steps that an accumulator may take, or 0 for any number
+  static constexpr Correction kCorrection = Correction::kZero;
+  static constexpr bool kDepthwise = false;       // each lane reads its own channel
+  static constexpr bool kStartsFromSums = false;  // `start` gets what waits in `sums`, in place of corrections
+  static constexpr bool kWindowSums = false;      // it uses the min identity
+  static constexpr bool kOwnSchedule = false;     // it has a step_tile instead of a step
   static constexpr int kMaxBlocks = V::kMaxBlocks;
   static constexpr int tile_pixels(int blocks) { return V::tile_pixels(blocks); }
 };
@@ -50,25 +54,25 @@ template <class Op, int M, int N>
 ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, size_t ahead_step) {
   using V = typename Op::V;
   using Floats = typename V::Floats;
-  // Calls visit(m, its sums, its seeds, its window sum, its window) for each pixel.
+  // Calls visit(m, its sums, its corrections, its window sum, its window) for each pixel.
   const auto each_pixel = [&](auto visit) __attribute__((always_inline)) {
     const size_t pixel = opaque(first), stride = args.sums_stride;
     const int32_t* const windows = args.windows + pixel;
-    const float *const seeds = args.seeds, *const window_sums = args.window_sums;
+    const float *const corrections = args.corrections, *const window_sums = args.window_sums;
     float* sums = args.sums + pixel * stride;
     ADDERCTL_UNROLL for (int m = 0; m < M; ++m, sums += stride) {
-      visit(m, sums, Op::kSeedsFromSums ? sums : seeds, Op::kWindowSums ? window_sums + windows[m] : nullptr,
+      visit(m, sums, Op::kStartsFromSums ? sums : corrections, Op::kWindowSums ? window_sums + windows[m] : nullptr,
             windows[m]);
     }
   };
 
   const uint8_t* pixels[M];
   decltype(Op::start(nullptr, nullptr)) acc[M][N];
-  each_pixel([&](int m, float*, const float* seeds, const float* window_sum, size_t window)
-                 __attribute__((always_inline)) {
-                   pixels[m] = args.staged + window * args.pixel_bytes;
-                   ADDERCTL_UNROLL for (int n = 0; n < N; ++n) acc[m][n] = Op::start(seeds + n * V::kLanes, window_sum);
-                 });
+  each_pixel([&](int m, float*, const float* corrections, const float* window_sum,
+                 size_t window) __attribute__((always_inline)) {
+    pixels[m] = args.staged + window * args.pixel_bytes;
+    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) acc[m][n] = Op::start(corrections + n * V::kLanes, window_sum);
+  });
 
   const uint8_t* packed = args.weights;
   const Run* run = args.runs;
@@ -89,10 +93,10 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
   } while (++run != args.runs_end);
 
   const auto save = [&](auto base) __attribute__((always_inline)) {
-    each_pixel([&](int m, float* sums, const float* seeds, const float* window_sum, size_t)
+    each_pixel([&](int m, float* sums, const float* corrections, const float* window_sum, size_t)
                    __attribute__((always_inline)) {
-                     ADDERCTL_UNROLL for (int n = 0; n < N; ++n, sums += V::kLanes, seeds += V::kLanes) {
-                       store(sums, base(Op::finish(acc[m][n], seeds, window_sum), sums, window_sum));
+                     ADDERCTL_UNROLL for (int n = 0; n < N; ++n, sums += V::kLanes, corrections += V::kLanes) {
+                       store(sums, base(Op::finish(acc[m][n], corrections, window_sum), sums, window_sum));
                      }
                    });
   };

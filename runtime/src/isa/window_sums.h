@@ -1,7 +1,7 @@
 // The sum of x over each window, which the min identity needs and all output channels share.
 #pragma once
 
-#include "../kernels.h"
+#include "kernels.h"
 #include "vectors.h"
 
 namespace adderctl {

@@ -17,7 +17,7 @@ struct SadAdder : OpDefaults<V> {
   static constexpr int kDepthStep = 8;
   static constexpr int kStepBytes = 8;
   static constexpr int kBlockBytes = 2 * V::kBytes;
-  static constexpr Seed kSeed = Seed::kLessMagnitude;
+  static constexpr Correction kCorrection = Correction::kLessMagnitude;
   static constexpr int kMaxBlocks = V::kRegisters / 16;
   static constexpr int tile_pixels(int) { return 6; }
 
@@ -28,14 +28,14 @@ struct SadAdder : OpDefaults<V> {
     V::add_distance(acc.low, x, w.low);
     V::add_distance(acc.high, x, w.high);
   }
-  static ADDERCTL_INLINE auto finish(Pair acc, const float* seeds, const float*) {
-    return V::to_floats(V::even_lanes(acc.low, acc.high) + load<Ints>(seeds));
+  static ADDERCTL_INLINE auto finish(Pair acc, const float* corrections, const float*) {
+    return V::to_floats(V::even_lanes(acc.low, acc.high) + load<Ints>(corrections));
   }
 };
 
 // pmaddwd on the even and the odd bytes. pmaddubsw would saturate.
 template <class V>
-struct MaddDense : ByteOp<V> {
+struct MaddProduct : ByteOp<V> {
   using Halves = typename V::Halves;
   using Shorts = typename V::Shorts;
   struct Split {

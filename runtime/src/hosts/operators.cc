@@ -2,7 +2,7 @@
 #include <pthread.h>
 
 #include "adderctl.h"
-#include "node.h"
+#include "hosts/node.h"
 
 namespace adderctl {
 namespace {
@@ -43,20 +43,24 @@ constexpr ort::CustomOp kCallbacks = make_callbacks();
 
 // clang-format off
 #define ADDERCTL_EACH_PRECISION(name, suffix, reduction, branch)           \
-  {kCallbacks, name suffix, reduction, false, false, branch, false},          \
-  {kCallbacks, name "ToBytes" suffix, reduction, false, true, branch, false}, \
-  {kCallbacks, "Q" name suffix, reduction, true, true, branch, false},        \
-  {kCallbacks, "Q" name "ToFloat" suffix, reduction, true, false, branch, false}
+  {kCallbacks, name suffix, reduction, false, false, branch, false, false},          \
+  {kCallbacks, name "ToBytes" suffix, reduction, false, true, branch, false, false}, \
+  {kCallbacks, "Q" name suffix, reduction, true, true, branch, false, false},        \
+  {kCallbacks, "Q" name "ToFloat" suffix, reduction, true, false, branch, false, false}
 // clang-format on
 #define ADDERCTL_EACH_VARIANT(name, reduction) \
   ADDERCTL_EACH_PRECISION(name, "", reduction, false), ADDERCTL_EACH_PRECISION(name, "WithBranch", reduction, true)
 
 constexpr Operator kOperators[] = {
     ADDERCTL_EACH_VARIANT("AdderConv", Reduction::kAdder),
-    ADDERCTL_EACH_VARIANT("DenseConv", Reduction::kDense),
+    ADDERCTL_EACH_VARIANT("DenseConv", Reduction::kProduct),
     ADDERCTL_EACH_VARIANT("WindowMax", Reduction::kMaximum),
     ADDERCTL_EACH_VARIANT("ImageMean", Reduction::kMean),
-    {kCallbacks, "QuantizePlanes", Reduction::kDense, false, true, false, true},
+    {kCallbacks, "QLevelAdderConv", Reduction::kAdder, true, true, false, true, false},
+    {kCallbacks, "QLevelAdderConvWithBranch", Reduction::kAdder, true, true, true, true, false},
+    {kCallbacks, "QLevelAdderConvToFloat", Reduction::kAdder, true, false, false, true, false},
+    {kCallbacks, "QLevelAdderConvToFloatWithBranch", Reduction::kAdder, true, false, true, true, false},
+    {kCallbacks, "QuantizePlanes", Reduction::kProduct, false, true, false, false, true},
 };
 
 // ONNX Runtime keeps a bare pointer to the domain, so one domain serves every session. It is never released: a

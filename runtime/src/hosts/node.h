@@ -1,7 +1,7 @@
 // One node of an ONNX graph: what docs/operators.md specifies, checked and bound to a Layer.
 #pragma once
 
-#include "layer.h"
+#include "core/layer.h"
 #include "ort_abi.h"
 
 namespace adderctl {
@@ -13,18 +13,16 @@ struct Operator {
   const char* name;
   Reduction reduction;
   bool byte_input, byte_output, branch;
+  bool levels;  // W picks among two or four levels
   bool planes;  // QuantizePlanes, whose inputs are X and the coefficients
 
   size_t input_count() const;
   ort::ElementType input_type(size_t index) const;
 };
 
-class Node {
+class Node : public OnHeap {
  public:
   Node(const Operator& op, ort::Api api) : op_(op), api_(api) {}
-
-  static void* operator new(size_t bytes) noexcept { return malloc(bytes); }
-  static void operator delete(void* memory) { free(memory); }
 
   OrtStatus* load(const OrtKernelInfo* info);
   OrtStatus* compute(OrtKernelContext* context) const;
@@ -33,6 +31,7 @@ class Node {
   class Reader;
 
   bool all_finite(const void* floats, int64_t count) const;
+  static void load_levels(Reader& reader, LayerSpec& spec);
   void load_layer(Reader& reader);
   void load_planes(Reader& reader);
   void compute_layer(Reader& reader) const;

@@ -30,6 +30,12 @@ int64_t product(int64_t first, Rest... rest) {
   return first;
 }
 
+// A base for classes made with `new`, which then gives null if memory ran out.
+struct OnHeap {
+  static void* operator new(size_t bytes) noexcept { return malloc(bytes); }
+  static void operator delete(void* memory) { free(memory); }
+};
+
 // Owned memory that starts on a cache line.
 class Buffer {
  public:

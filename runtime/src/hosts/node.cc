@@ -1,4 +1,4 @@
-#include "node.h"
+#include "hosts/node.h"
 
 #include <stdarg.h>
 #include <stdio.h>
@@ -44,7 +44,7 @@ size_t Operator::input_count() const {
 
 ort::ElementType Operator::input_type(size_t index) const {
   if (!byte_input || index == kCoefficients) return ort::kFloat;
-  return index == kWeights && reduction == Reduction::kDense ? ort::kInt8 : ort::kUint8;
+  return index == kWeights && reduction == Reduction::kProduct ? ort::kInt8 : ort::kUint8;
 }
 
 // Reads attributes and tensors, and keeps the first failure. After one, reads give zeros.
@@ -86,10 +86,16 @@ class Node::Reader {
     return value;
   }
 
+  // How many there are, or 0 if they are missing or too many.
+  template <size_t kMost>
+  size_t some_integers(const char* name, int64_t (&values)[kMost]) {
+    size_t count = kMost;
+    return succeeded(api_.KernelInfoGetAttributeArray_int64(info_, name, values + 0, &count)) ? count : 0;
+  }
+
   template <size_t kCount>
   void integers(const char* name, int64_t least, int64_t (&values)[kCount]) {
-    size_t count = kCount;
-    bool valid = succeeded(api_.KernelInfoGetAttributeArray_int64(info_, name, values + 0, &count)) && count == kCount;
+    bool valid = some_integers(name, values) == kCount;
     for (int64_t value : values) valid &= value >= least && value <= kMaxExtent;
     require(valid, "attribute '%s' must be %d integers from %d to 2^24", name, int(kCount), int(least));
   }
@@ -161,11 +167,25 @@ OrtStatus* Node::load(const OrtKernelInfo* info) {
   return reader.status();
 }
 
+void Node::load_levels(Reader& reader, LayerSpec& spec) {
+  int64_t levels[4] = {};
+  const size_t count = reader.some_integers("levels", levels);
+  bool valid = count == 2 || count == 4;
+  for (size_t i = 0; valid && i < count; ++i) {
+    valid = levels[i] >= (i ? levels[i - 1] : 0) && levels[i] <= spec.narrowing.limit;
+    spec.levels[i] = uint8_t(levels[i]);
+  }
+  reader.require(valid, "attribute 'levels' must be 2 or 4 integers in rising order, from 0 to 2^bits - 1");
+  spec.has_levels = true;
+  spec.weight_bits = count == 2 ? 1 : 2;
+}
+
 void Node::load_layer(Reader& reader) {
   LayerSpec spec;
   spec.reduction = op_.reduction;
   spec.byte_input = op_.byte_input;
   spec.byte_output = op_.byte_output;
+  spec.branch = op_.branch;
   const Tensor coefficients = reader.constant(kCoefficients, "coefficients");
   spec.in_channels = spec.out_channels = spec.groups = coefficients.shape[1];
   reader.require(coefficients.is(kCoefficientCount, spec.out_channels), "'coefficients' must be [6, output channels]");
@@ -194,9 +214,10 @@ void Node::load_layer(Reader& reader) {
     weights = reader.constant(kWeights, "W");
   }
   if (op_.reduction == Reduction::kAdder && op_.byte_input) {
-    spec.weight_bits = int(reader.integer("bits", 1, 8));
+    spec.weight_bits = int(reader.integer("bits", op_.levels ? 4 : 1, 8));
     spec.narrowing = {int16_t(reader.integer("input_offset", 0, 255)),
                       int16_t(reader.integer("input_multiplier", 1, INT16_MAX)), int16_t((1 << spec.weight_bits) - 1)};
+    if (op_.levels) load_levels(reader, spec);
   } else if (op_.reduction == Reduction::kAdder) {
     spec.input_relu = reader.integer("input_relu", 0, 1);
   }
@@ -250,14 +271,14 @@ void Node::compute_layer(Reader& reader) const {
     shape[i + 1] = spare / axis.stride + 1;
   }
   Tensors tensors = {x.shape[0], x.shape[1], x.shape[2], shape[1], shape[2], x.data, {}, nullptr, nullptr};
-  if (!reader.accept(layer_.check(tensors))) return;
+  if (!reader.accept(tensors.check(spec))) return;
   const auto check_finite = [&](const Tensor& t) {
     if (op_.byte_input || !op_.byte_output || reader.status()) return;
     reader.accept(all_finite(t.data, t.shape[0] * t.shape[1] * t.shape[2] * t.shape[3]) ? nullptr : kNotFinite);
   };
   check_finite(x);
   for (int i = 0; i < 2; ++i) {
-    if (!layer_.reads_residual(i)) continue;
+    if (!layer_.finishing().reads_residual(i)) continue;
     const char* name = i ? "B" : "A";
     const Tensor residual = reader.input(kFirstResidual + i, name);
     reader.require(residual.is(shape[0], shape[1], shape[2], shape[3]), "residual '%s' must have the output's shape",

@@ -1,6 +1,6 @@
 // The C interface that PyTorch calls. Weights change on every step, so each call packs them anew.
 #include "adderctl.h"
-#include "layer.h"
+#include "core/layer.h"
 
 namespace adderctl {
 namespace {
@@ -31,7 +31,7 @@ double sum_of_magnitudes(const float* values, int64_t count) {
 }
 
 Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
-          const float* seeds, float* output, adderctl_parallel_for parallel_for) {
+          const float* x, float* output, adderctl_parallel_for parallel_for) {
   const KernelSet* kernels = select_kernels();
   if (!kernels) return kUnknownKernel;
   const auto axis = [](const adderctl_axis& a) { return Axis{a.kernel, a.stride, a.dilation, a.padding}; };
@@ -59,16 +59,10 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
 
   Layer layer;
   if (Error error = layer.prepare(spec, {weights, nullptr, coefficients}, *kernels)) return error;
-  const Tensors tensors = {shape.batch,
-                           shape.rows.input,
-                           shape.columns.input,
-                           shape.rows.output,
-                           shape.columns.output,
-                           input,
-                           {seeds, nullptr},
-                           output,
-                           nullptr};
-  if (Error error = layer.check(tensors)) return error;
+  const Tensors tensors = {
+      shape.batch, shape.rows.input, shape.columns.input, shape.rows.output, shape.columns.output, input, {x, nullptr},
+      output,      nullptr};
+  if (Error error = tensors.check(spec)) return error;
   constexpr int64_t kMostThreads = 256;
   return layer.run(tensors, {run_on_host, &parallel_for, parallel_for ? kMostThreads : 1});
 }

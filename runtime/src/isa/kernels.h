@@ -67,9 +67,9 @@ struct TileArgs {
   const int32_t* windows;  // for each output pixel, the staged pixel where its window starts
   size_t pixel_count;
   const Run *runs, *runs_end;
-  const uint8_t* weights;  // [step][block][lane][depth_step]
-  size_t weight_bytes;     // what follows them is needed next, and gets prefetched
-  const float* seeds;      // one per channel; integer kernels read them as int32
+  const uint8_t* weights;    // [step][block][lane][depth_step]
+  size_t weight_bytes;       // what follows them is needed next, and gets prefetched
+  const float* corrections;  // one per channel; integer kernels read them as int32
   const float* window_sums;
   float* sums;
   size_t sums_stride;
@@ -77,7 +77,7 @@ struct TileArgs {
 };
 
 // The constant per channel that turns a microkernel's own reduction into the operator's sum.
-enum class Seed {
+enum class Correction {
   kZero,
   kLessMagnitude,  // -sum |w|, for a loop over |x - w|
   kTwiceNegative,  // 2 sum min(w, 0), for a loop over min(x, w)
@@ -88,7 +88,8 @@ struct Microkernel {
   int depth_step;     // input channels per step
   int segment_steps;  // the most steps to reduce in one go, or 0 for any number
   int max_blocks;
-  Seed seed;
+  bool per_channel;  // each lane reads its own input channel, as a float
+  Correction correction;
   void (*window_sums)(const WindowSumArgs&);      // null unless the loop uses the min identity
   void (*reduce[kPanelBlocks])(const TileArgs&);  // by block count, less one
 };
@@ -116,7 +117,7 @@ struct SparseArgs {
 
 struct SparseKernel {
   int tile_pixels, segment_steps;
-  int least_pixels, least_channels;  // below these, the dense kernel is faster
+  int least_pixels, least_channels;  // below these, the direct loop is faster
   void (*reduce)(const SparseArgs&);
   void (*to_pixels)(const SparseArgs&, const float* window_sums, float* sums);
 };
@@ -125,7 +126,7 @@ struct SparseKernel {
 // multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped.
 struct FinishArgs {
   const float* sums;  // rows of whole blocks
-  size_t pixel_count, channels;
+  size_t sums_stride, pixel_count, channels;
   const float *scale, *bias, *weights[2];
   const void* residuals[2];
   void* output;
@@ -151,9 +152,9 @@ struct MeanArgs {
 struct KernelSet {
   const char* name;
   int lanes;
-  Microkernel adder, dense, byte_adder, byte_dense, gradient;
-  Microkernel narrow_adder, narrow_byte_adder;                                // for one block of channels
-  Microkernel depthwise_adder, depthwise_dense, depthwise_gradient, maximum;  // on floats
+  Microkernel adder, product, byte_adder, byte_product, gradient;
+  Microkernel one_block_adder, one_block_byte_adder;
+  Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step

@@ -1,0 +1,34 @@
+// The last step of every algorithm: from sums to outputs, with the residuals, the clamp and the branch.
+#pragma once
+
+#include "core/spec.h"
+
+namespace adderctl {
+
+// The sums of some neighbouring output pixels and channels.
+struct SumBlock {
+  const float* values;
+  int64_t stride;  // from one pixel to the next, in whole vectors of floats
+  int64_t first_pixel, pixel_count, first_channel, channels;
+};
+
+class Finishing {
+ public:
+  Error prepare(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels);
+  void apply(const Tensors& tensors, const SumBlock& sums) const;
+
+  // A residual whose weights are all zero is never read.
+  bool reads_residual(int index) const { return reads_residual_[index]; }
+
+ private:
+  const float* coefficient(Coefficient row, int64_t channel) const {
+    return coefficients_.data<float>() + row * spec_->out_channels + channel;
+  }
+
+  const LayerSpec* spec_ = nullptr;
+  const KernelSet* kernels_ = nullptr;
+  Buffer coefficients_;
+  bool reads_residual_[2] = {};
+};
+
+}  // namespace adderctl

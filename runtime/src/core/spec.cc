@@ -1,0 +1,45 @@
+#include "core/spec.h"
+
+namespace adderctl {
+namespace {
+
+bool within(int64_t value, int64_t least) { return value >= least && value <= kMaxExtent; }
+
+}  // namespace
+
+Error LayerSpec::check() const {
+  if (!within(in_channels, 1) || !within(out_channels, 1)) return "channel counts must be from 1 to 2^24";
+  if (groups < 1 || in_channels % groups || out_channels % groups)
+    return "the group count must divide both channel counts";
+  const Axis axes[] = {rows, columns};
+  for (const Axis& axis : axes) {
+    if (!within(axis.kernel, 1) || !within(axis.stride, 1) || !within(axis.dilation, 1) || !within(axis.extent(), 1)) {
+      return "kernel sizes, strides, dilations and dilated kernel sizes must be from 1 to 2^24";
+    }
+    if (!within(axis.padding, -kMaxExtent)) return "padding must be at most 2^24";
+  }
+  if (!has_weights() && (in_channels != out_channels || groups != in_channels)) {
+    return "pooling keeps the channel count";
+  }
+  if (weight_count() > kMaxElements) return "a layer may have at most 2^31 - 1 weights";
+  if (byte_input && has_weights() && depth() > kMaxByteDepth) {
+    return "an integer layer may sum at most 65,536 terms";
+  }
+  return nullptr;
+}
+
+Error Tensors::check(const LayerSpec& spec) const {
+  const int64_t sizes[] = {height, width, out_height, out_width};
+  for (int64_t size : sizes) {
+    if (size < 1 || size > kMaxExtent) return "an image's height and width must be from 1 to 2^24";
+  }
+  const int64_t image =
+      greater(product(height, width, spec.in_channels), product(out_height, out_width, spec.out_channels));
+  if (image > kMaxElements) return "one image may have at most 2^31 - 1 elements";
+  if (batch < 0 || product(batch, image) > kMaxBatchElements) {
+    return "a batch may have at most 2^36 elements";
+  }
+  return nullptr;
+}
+
+}  // namespace adderctl
