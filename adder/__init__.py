@@ -2,8 +2,17 @@
 
 from adder.batch_norm import refresh_batch_norm
 from adder.conversion import convert
-from adder.layers import AdderConv2d, AdderLinear, adder2d
+from adder.layers import AdderConv1d, AdderConv2d, AdderLinear, adder2d
 from adder.models import create_model
 from adder.muon import Muon
 
-__all__ = ["AdderConv2d", "AdderLinear", "Muon", "adder2d", "convert", "create_model", "refresh_batch_norm"]
+__all__ = [
+    "AdderConv1d",
+    "AdderConv2d",
+    "AdderLinear",
+    "Muon",
+    "adder2d",
+    "convert",
+    "create_model",
+    "refresh_batch_norm",
+]

@@ -9,7 +9,8 @@ from torch.nn import functional
 
 from adder.geometry import output_shape
 
-CHUNK_ELEMENTS = 1 << 20
+CHUNK_ELEMENTS = 1 << 20  # what a CPU's cache holds
+GPU_CHUNK_ELEMENTS = 1 << 26  # where each launch has its cost
 
 
 def forward(
@@ -74,5 +75,5 @@ def _taps(
 
 
 def _chunks(positions: int, tap: Tensor) -> Iterator[slice]:
-    step = max(1, CHUNK_ELEMENTS // tap.numel())
+    step = max(1, (CHUNK_ELEMENTS if tap.is_cpu else GPU_CHUNK_ELEMENTS) // tap.numel())
     return (slice(start, start + step) for start in range(0, positions, step))

@@ -25,5 +25,5 @@ def output_shape(
         for axis in range(2)
     )
     for size in (height, width):
-        torch._check(size > 0, lambda: "the kernel is larger than the padded input")  # type: ignore[no-untyped-call]
+        torch._check(size > 0, lambda: "the kernel is larger than the padded input")  # type: ignore[no-untyped-call, unused-ignore]
     return x.shape[0], weight.shape[0], height, width

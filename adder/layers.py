@@ -1,33 +1,37 @@
-"""Adder layers: drop-in counterparts of `nn.Conv2d` and `nn.Linear` that measure L1 distance instead of correlation.
+"""Adder layers: drop-in counterparts of convolutions and `nn.Linear` that measure L1 distance instead of correlation.
 
-They are not subclasses of those two, so that code which initialises or fuses convolutions leaves them alone.
+They are not subclasses of those, so that code which initialises or fuses convolutions leaves them alone.
 """
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules.conv import _ConvNd
-from torch.nn.modules.utils import _pair
+from torch.nn.modules.utils import _pair, _single
 
 from adder.adaptive_rate import DEFAULT_ETA, AdderLayer
 from adder.ops import adder_conv2d
+from adder_runtime.errors import InputError
 
 Size = int | tuple[int, int]
 
+_16_BITS = (torch.float16, torch.bfloat16)
 
-class AdderConv2d(AdderLayer, _ConvNd):
-    """`bias - sum |x - weight|` over each window. Follow it with batch norm."""
+
+class _AdderConvNd(AdderLayer, _ConvNd):
+    _axes: int
 
     def __init__(
         self,
         in_channels: int,
         out_channels: int,
-        kernel_size: Size,
-        stride: Size = 1,
-        padding: Size | str = 0,
-        dilation: Size = 1,
+        kernel_size: int | Sequence[int],
+        stride: int | Sequence[int] = 1,
+        padding: int | Sequence[int] | str = 0,
+        dilation: int | Sequence[int] = 1,
         groups: int = 1,
         bias: bool = True,
         padding_mode: Any = "zeros",
@@ -36,37 +40,61 @@ class AdderConv2d(AdderLayer, _ConvNd):
         *,
         eta: float | None = DEFAULT_ETA,
     ) -> None:
+        each_axis = _single if self._axes == 1 else _pair
         super().__init__(
             in_channels,
             out_channels,
-            _pair(kernel_size),
-            _pair(stride),
-            padding if isinstance(padding, str) else _pair(padding),
-            _pair(dilation),
+            each_axis(kernel_size),
+            each_axis(stride),
+            padding if isinstance(padding, str) else each_axis(padding),
+            each_axis(dilation),
             transposed=False,
-            output_padding=(0, 0),
+            output_padding=each_axis(0),
             groups=groups,
             bias=bias,
             padding_mode=padding_mode,
             device=device,
             dtype=dtype,
         )
-        self._adapt_rate(eta)
+        self._join_updates(eta)
 
     def reset_parameters(self) -> None:
         _initialise(self.weight, self.bias)
 
+    def _padded(self, x: Tensor) -> tuple[Tensor, list[int]]:
+        """The input with the padding that the operator cannot add, and the zeros on each axis that it can."""
+        sides = self._reversed_padding_repeated_twice
+        if self.padding_mode == "zeros" and sides[::2] == sides[1::2]:
+            return x, list(sides[::-2])
+        mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
+        return functional.pad(x, sides, mode), [0] * self._axes
+
+
+class AdderConv1d(_AdderConvNd):
+    """`bias - sum |x - weight|` over each window of a sequence. Follow it with batch norm."""
+
+    _axes = 1
+
+    def forward(self, input: Tensor) -> Tensor:
+        if input.dim() == 2:
+            return self.forward(input.unsqueeze(0)).squeeze(0)
+        if input.dim() != 3:
+            raise RuntimeError(f"expected a 2-D or 3-D input, got {list(input.shape)}")
+        x, padding = self._padded(input)
+        geometry = ((1, *self.stride), (0, *padding), (1, *self.dilation), self.groups)
+        return _apply(self, x.unsqueeze(2), self.weight.unsqueeze(2), *geometry).squeeze(2)
+
+
+class AdderConv2d(_AdderConvNd):
+    """`bias - sum |x - weight|` over each window. Follow it with batch norm."""
+
+    _axes = 2
+
     def forward(self, input: Tensor) -> Tensor:
         if input.dim() == 3:
             return self.forward(input.unsqueeze(0)).squeeze(0)
-        left, right, top, bottom = self._reversed_padding_repeated_twice
-        if self.padding_mode != "zeros" or left != right or top != bottom:
-            mode = "constant" if self.padding_mode == "zeros" else self.padding_mode
-            input = functional.pad(input, (left, right, top, bottom), mode)
-            top = left = 0
-        input, weight = _operands(self, input, self.weight)
-        output: Tensor = adder_conv2d(input, weight, self.bias, self.stride, (top, left), self.dilation, self.groups)
-        return output
+        x, padding = self._padded(input)
+        return _apply(self, x, self.weight, self.stride, padding, self.dilation, self.groups)
 
 
 class AdderLinear(AdderLayer):
@@ -91,16 +119,15 @@ class AdderLinear(AdderLayer):
             "bias", nn.Parameter(torch.empty(out_features, device=device, dtype=dtype)) if bias else None
         )
         self.reset_parameters()
-        self._adapt_rate(eta)
+        self._join_updates(eta)
 
     def reset_parameters(self) -> None:
         _initialise(self.weight, self.bias)
 
     def forward(self, input: Tensor) -> Tensor:
-        input, weight = _operands(self, input, self.weight)
         pixels = input.reshape(-1, input.shape[-1], 1, 1)
-        weight = weight.reshape(self.out_features, self.in_features, 1, 1)
-        output: Tensor = adder_conv2d(pixels, weight, self.bias, (1, 1), (0, 0), (1, 1), 1)
+        weight = self.weight.reshape(self.out_features, self.in_features, 1, 1)
+        output = _apply(self, pixels, weight, (1, 1), (0, 0), (1, 1), 1)
         return output.reshape(*input.shape[:-1], self.out_features)
 
     def extra_repr(self) -> str:
@@ -148,15 +175,20 @@ class adder2d(AdderConv2d):
         super().__setstate__(state)
 
 
-def _operands(layer: AdderLayer, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
-    """Rounded, if the layer has levels. Gradients pass through the rounding as if it were not there."""
-    if (levels := layer.levels) is None:
-        return x, weight
-    x = x.float().clamp(levels.low, levels.high)
-    if layer.rounds_inputs:
-        x.detach().copy_(levels.nearest(x.detach()))
-    # A weight outside the range stays there. It adds only a constant, and keeps the gradient that it had in float.
-    return x, weight + (levels.nearest(weight) - weight.clamp(levels.low, levels.high)).detach()
+def _apply(layer: AdderLayer, x: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
+    # An output is a large constant plus a small signal. 16 bits would round the signal away, and batch norm's mean too.
+    if weight.dtype in _16_BITS:
+        raise InputError(
+            f"an AdderNet cannot be held in {weight.dtype}, which is too coarse for the batch norm after an adder "
+            "layer: load the model again in float32, and run it under torch.autocast"
+        )
+    if x.dtype in _16_BITS:  # under autocast, on any device
+        x = x.to(weight.dtype)
+    x, weight = layer.rounded(x, weight)
+    y: Tensor = adder_conv2d(x, weight, layer.bias, *geometry)
+    if layer.training:
+        layer._drift.observe(layer, x, y)
+    return y
 
 
 def _initialise(weight: Tensor, bias: Tensor | None) -> None:

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize, pad
 from torch.optim.optimizer import Optimizer, ParamsT
 
 from adder.adaptive_rate import adaptive_weights
+from adder.errors import ArgumentError
 
 # Jordan et al., 2024. Five rounds of this polynomial bring the singular values to between about 0.7 and 1.2.
 QUINTIC = (3.4445, -4.7750, 2.0315)
@@ -27,9 +28,16 @@ class Muon(Optimizer):
     """
 
     def __init__(self, params: ParamsT, lr: float = 0.1, momentum: float = 0.9, weight_decay: float = 0) -> None:
-        if not (lr >= 0 and 0 <= momentum < 1 and weight_decay >= 0):
-            raise ValueError("lr and weight_decay must be 0 or more, and momentum from 0 to under 1")
-        super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        try:
+            super().__init__(params, {"lr": lr, "momentum": momentum, "weight_decay": weight_decay})
+        except ValueError as error:
+            raise ArgumentError(str(error)) from error
+
+    def add_param_group(self, param_group: dict[str, Any]) -> None:
+        settings = self.defaults | param_group
+        if not (settings["lr"] >= 0 and 0 <= settings["momentum"] < 1 and settings["weight_decay"] >= 0):
+            raise ArgumentError("lr and weight_decay must be 0 or more, and momentum from 0 to under 1")
+        super().add_param_group(param_group)
 
     @torch.no_grad()
     def step(self, closure: Callable[[], Any] | None = None) -> Any:

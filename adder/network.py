@@ -1,16 +1,14 @@
 """A network's description: all that is needed to build it again, from the registry or from a user's own code."""
 
 import inspect
-import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from importlib import import_module
-from pathlib import Path
 
 from torch import nn
 
 from adder.models import LayerKind, create_model
 from adder.models.resnet import PAPER_K_RANGE, Shortcut
+from adder.user_code import imported
 from adder_runtime.errors import InputError
 
 
@@ -30,7 +28,8 @@ class Network:
                 self.arch, self.num_classes, self.layer, self.shortcut, in_channels=self.in_channels, k_range=k_range
             )
         try:
-            model = self._call(_import_factory(self.arch))
+            with imported(self.arch) as factory:
+                model = self._call(factory)
         except Exception as error:  # the user's code can raise anything
             raise InputError(f"cannot build {self.arch}: {type(error).__name__}: {error}") from error
         if not isinstance(model, nn.Module):
@@ -52,18 +51,3 @@ class Network:
 
 def is_factory(arch: str) -> bool:
     return ":" in arch
-
-
-def _import_factory(arch: str) -> Callable[..., object]:
-    """From `package.module:name`, which may lie in the current folder, or from `path/to/file.py:name`."""
-    module, _, name = arch.rpartition(":")
-    folder = Path.cwd()
-    if module.endswith(".py"):
-        file = Path(module).resolve(strict=True)
-        folder, module = file.parent, file.stem
-    sys.path.insert(0, str(folder))
-    try:
-        factory: Callable[..., object] = getattr(import_module(module), name)
-    finally:
-        sys.path.remove(str(folder))
-    return factory

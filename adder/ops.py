@@ -7,6 +7,8 @@
 The adaptive rate is not applied here: see `adder.adaptive_rate`.
 """
 
+import functools
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.util import find_spec
@@ -84,7 +86,8 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
 
 adder_conv2d.register_autograd(_backward, setup_context=_save_for_backward)
 
-# An output is a large constant plus a small signal, which 16 bits would round away.
+# An output is a large constant plus a small signal, which 16 bits would round away. PyTorch takes no such rule for
+# other devices, where the layers widen their input themselves.
 for _device in ("cpu", "cuda"):
     torch.library.register_autocast("adderctl::adder_conv2d", _device, torch.float32)
 
@@ -94,9 +97,29 @@ def _kernels(x: Tensor) -> ModuleType:
     if x.dtype == torch.float32 and x.numel() > 0:
         if x.is_cpu:
             return native
-        if x.is_cuda and find_spec("triton"):
-            return import_module("adder.triton_kernels")
+        if x.is_cuda:
+            return _gpu_kernels(x.device)
     return chunked
+
+
+@functools.cache
+def _gpu_kernels(device: torch.device) -> ModuleType:
+    """Triton's, if they run. A Triton that imports may still lack a C compiler, Python's headers or this GPU."""
+    if not find_spec("triton"):
+        return chunked
+    one = torch.ones(1, 1, 1, 1, device=device)
+    try:
+        kernels = import_module("adder.triton_kernels")
+        kernels.forward(one, one, None, (1, 1), (0, 0), (1, 1), 1)
+    except Exception as error:  # from a compiler, a driver or Triton itself
+        warnings.warn(
+            f"Triton cannot run on {device}, so adder layers use plain PyTorch there, which is far slower. Triton "
+            "needs a recent GPU, a C compiler and Python's headers (python3-dev). The CPU has fast kernels "
+            f"(--device cpu). The cause was {type(error).__name__}: {error}",
+            stacklevel=1,
+        )
+        return chunked
+    return kernels
 
 
 def _check_operands(x: Tensor, weight: Tensor, bias: Tensor | None) -> None:

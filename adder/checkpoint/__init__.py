@@ -3,7 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, astuple, dataclass, field
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,18 @@ from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
 from adder.checkpoint.weights import Weights, registry_match, restore
-from adder.low_bit import levels_of, set_levels
+from adder.low_bit import set_levels
 from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
+from adder.soundness import check_weights
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, atomic_output
 from adder_runtime.levels import Levels
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.preprocess import Preprocess
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _VERSION_KEY = "adderctl_format_version"
 
 
@@ -50,7 +51,6 @@ class Checkpoint:
             _VERSION_KEY: FORMAT_VERSION,
             "network": asdict(self.network) | {"arch": Path(self.network.arch).name},  # a factory's folder is private
             "state_dict": {key: value.cpu().contiguous() for key, value in self.model.state_dict().items()},
-            "levels": {name: astuple(levels) for name, levels in levels_of(self.model).items()},
             "preprocess": self.preprocess.to_dict() if self.preprocess else None,
             "class_names": self.class_names,
             "provenance": json.dumps(self.provenance),
@@ -76,6 +76,7 @@ def load_model(
         return _load_ours(content, path, arch, shortcut)
     weights = find_weights(content, path)
     network, model = restore(_describe_foreign(weights, path, arch, shortcut, guess_arch), weights, str(path))
+    check_weights(model, str(path))
     return Checkpoint(model.eval(), network)
 
 
@@ -117,7 +118,10 @@ def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shor
         # The counts come from the weights, whose size is bounded, and not from the description.
         described = Network(arch or stored.arch, stored.layer, stored.shortcut)
         network, model = restore(described, find_weights(content, path), str(path))
-        set_levels(model, {name: Levels.parse(parts) for name, parts in dict(content.get("levels", {})).items()})
+        if is_factory(network.arch):  # the code that is named now may not be the code that was trained
+            check_weights(model, str(path))
+        if levels := dict(content.get("levels", {})):  # format 1 kept them beside the state dict
+            set_levels(model, {name: Levels.parse(numbers) for name, numbers in levels.items()})
         info = ModelInfo(
             None if content["preprocess"] is None else Preprocess.from_dict(content["preprocess"]),
             content["class_names"],

@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from adder.adaptive_rate import AdderLayer
 from adder.layers import AUTHORS_NAMES
+from adder.low_bit_layer import LEVELS_KEY
 from adder.models import ARCHITECTURES, LayerKind, create_model
 from adder.network import Network
 from adder_runtime.data.limits import MAX_CLASSES
@@ -63,7 +64,7 @@ def _load(model: nn.Module, weights: Weights, complaint: str) -> None:
     misshapen = [
         f"{key} ({list(tensor.shape)}, not {list(state[key].shape)})"
         for key, tensor in matched.items()
-        if tensor.shape != state[key].shape
+        if key in state and tensor.shape != state[key].shape
     ]
     problems = [
         f"{what} {keys[0]}" + (f" and {len(keys) - 1} more" if len(keys) > 1 else "")
@@ -72,7 +73,10 @@ def _load(model: nn.Module, weights: Weights, complaint: str) -> None:
     ]
     if problems:
         raise InputError(f"{complaint}: {'; '.join(problems)}")
-    model.load_state_dict(state | matched)
+    try:
+        model.load_state_dict(state | matched)
+    except RuntimeError as error:
+        raise InputError(f"{complaint}: {str(error).splitlines()[-1].strip()}") from error
 
 
 def _match(model: nn.Module, weights: Weights) -> tuple[Weights, list[str]]:
@@ -85,7 +89,7 @@ def _match(model: nn.Module, weights: Weights) -> tuple[Weights, list[str]]:
         saved = {key.removeprefix("model."): original for key, original in saved.items()}  # Lightning's habit
     adders = {name for name, module in model.named_modules(remove_duplicate=False) if isinstance(module, AdderLayer)}
     sources = {}
-    for key in wanted:
+    for key in (*wanted, *(f"{name}.{LEVELS_KEY}".lstrip(".") for name in adders)):
         owner, _, name = key.rpartition(".")
         # One way only: a saved `weight` may be a convolution's, which must not become an `adder` unnoticed.
         aliases = [key.removesuffix(name) + AUTHORS_NAMES[name]] if owner in adders and name in AUTHORS_NAMES else []

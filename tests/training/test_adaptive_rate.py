@@ -80,3 +80,22 @@ def test_gradients_are_left_alone_without_eta_or_by_another_optimizer():
 def test_a_zero_gradient_moves_nothing():
     model, x, target = network()
     assert not plain_update(model, x, 0 * target)["1.weight"].any()
+
+
+@pytest.mark.parametrize("search", [None, "strong_wolfe"])
+def test_lbfgs_gets_the_true_gradients(search):
+    def fitted(eta):
+        model, x, target = network()
+        model[1].eta = model[4].eta = eta
+        optimizer = torch.optim.LBFGS(model.parameters(), max_iter=4, line_search_fn=search)
+
+        def closure():
+            optimizer.zero_grad()
+            loss = (model(x) - target).square().mean()
+            loss.backward()
+            return loss
+
+        optimizer.step(closure)
+        return model.state_dict()
+
+    torch.testing.assert_close(fitted(0.2), fitted(None), rtol=0, atol=0)

@@ -1,5 +1,6 @@
 import argparse
 import collections
+import copy
 import os
 import resource
 import sys
@@ -15,8 +16,10 @@ from torch import nn
 
 import adder
 from adder.checkpoint import FORMAT_VERSION, Checkpoint, load_model, reading
+from adder.low_bit import levels_of, set_levels
 from adder.network import Network
 from adder_runtime.errors import InputError
+from adder_runtime.levels import Levels
 from adder_runtime.preprocess import PRESETS
 
 SAMPLES = Path(__file__).parent / "samples"
@@ -300,3 +303,17 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(path, monkeypatch):
         archive.writestr("model/data.pkl", bytes(100_000))
     with pytest.raises(InputError, match="limit"):
         load_model(path, "resnet8")
+
+
+def test_levels_are_kept_by_both_formats_and_by_a_bare_state_dict(model, path):
+    tuned = copy.deepcopy(model)
+    set_levels(tuned, {"layer2.0.conv1": Levels(0.0, 0.25, 4), "layer3.0.conv2": Levels(-1.0, 0.1, 5)})
+    assert not torch.equal(tuned(X), model(X))
+    Checkpoint(tuned, Network("resnet8", "adder", "plain", 7, 1)).save(path)
+    old = {"layer2.0.conv1": (0.0, 0.25, 4), "layer3.0.conv2": (-1.0, 0.1, 5)}
+    first_format = torch.load(path) | {"adderctl_format_version": 1, "state_dict": model.state_dict(), "levels": old}
+    for content in (torch.load(path), first_format, prefixed("module.", tuned)):
+        torch.save(content, path)
+        loaded = load_model(path, "resnet8").model
+        assert levels_of(loaded) == levels_of(tuned)
+        assert torch.equal(loaded(X), tuned(X))

@@ -1,6 +1,9 @@
 import copy
 import inspect
 import pickle
+import subprocess
+import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -9,8 +12,9 @@ from torch import nn
 from training.cases import assert_close, by_definition, random_case
 
 import adder
-from adder import chunked
+from adder import chunked, ops
 from adder.ops import adder_conv2d
+from adder_runtime.errors import InputError
 
 LAST = torch.channels_last
 
@@ -55,7 +59,9 @@ def test_a_padded_tap_adds_the_size_of_its_weight():
     assert layer(torch.full((1, 1, 1, 1), 3.0)).item() == 0.5 - (2 + 2 + 4)
 
 
-@pytest.mark.parametrize(("ours", "theirs"), [(adder.AdderConv2d, nn.Conv2d), (adder.AdderLinear, nn.Linear)])
+@pytest.mark.parametrize(
+    ("ours", "theirs"), [(adder.AdderConv1d, nn.Conv1d), (adder.AdderConv2d, nn.Conv2d), (adder.AdderLinear, nn.Linear)]
+)
 def test_arguments_and_attributes_are_torchs(ours, theirs):
     def arguments(kind):
         return [(name, parameter.default) for name, parameter in inspect.signature(kind).parameters.items()]
@@ -85,6 +91,36 @@ def test_padding_is_a_convolutions(padding, mode):
     x = torch.rand(2, 2, 6, 7)
     assert_close(layer(x), twin(x).double())
     assert_close(layer(x[0]), twin(x[0]).double())
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@pytest.mark.parametrize("mode", ["zeros", "reflect", "circular"])
+@pytest.mark.parametrize(("padding", "stride"), [("same", 1), (2, 3)])
+def test_a_1d_layer_is_a_2d_layer_of_one_row(padding, stride, mode):
+    options = {"groups": 2, "padding_mode": mode}
+    layer = adder.AdderConv1d(4, 6, 4, stride, padding, 1 + (stride > 1), **options)
+    across = padding if padding == "same" else (0, padding)
+    twin = adder.AdderConv2d(4, 6, (1, 4), (1, stride), across, (1, 1 + (stride > 1)), **options)
+    twin.weight.data.copy_(layer.weight.unsqueeze(2))
+    x = torch.randn(2, 4, 19, requires_grad=True)
+    ours, theirs = layer(x), twin(x.unsqueeze(2)).squeeze(2)
+    torch.testing.assert_close((ours, layer(x[0])), (theirs, theirs[0]))
+    dy = torch.randn_like(ours)
+    dx, dw = torch.autograd.grad(theirs, (x, twin.weight), dy)
+    torch.testing.assert_close(torch.autograd.grad(ours, (x, layer.weight), dy), (dx, dw.squeeze(2)))
+
+
+@pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
+@pytest.mark.parametrize("autocast", [False, True])
+def test_a_model_in_16_bits_is_refused(dtype, autocast):
+    model = nn.Sequential(adder.AdderConv2d(2, 3, 3), nn.BatchNorm2d(3)).to(dtype)
+    with pytest.raises(InputError, match=r"float32.*autocast"), torch.autocast("cpu", enabled=autocast):
+        model(torch.zeros(2, 2, 5, 5, dtype=dtype))
+
+
+def test_a_16_bit_input_is_widened_where_autocast_has_no_rule():
+    layer = adder.AdderConv2d(2, 3, 3, device="meta")
+    assert layer(torch.zeros(2, 2, 5, 5, dtype=torch.float16, device="meta")).dtype == torch.float32
 
 
 @pytest.mark.parametrize("inputs", [1, 3])
@@ -195,3 +231,19 @@ def test_a_layer_pickled_by_the_authors_class_comes_back_working():
     x = torch.randn(1, 2, 5, 5)
     assert_close(layer(x), by_definition(x, theirs.adder, None, ((2, 2), (1, 1), (1, 1), 1))[0])
     assert layer.eta == 0.2
+
+
+def test_a_gpu_without_triton_gets_few_launches():
+    x, weight = torch.empty(128, 16, 32, 32, device="meta"), torch.empty(16, 16, 3, 3, device="meta")
+    with torch.autograd.profiler.profile() as profile:
+        chunked.forward(x, weight, None, (1, 1), (1, 1), (1, 1), 1)
+    assert sum(event.name == "aten::abs_" for event in profile.function_events) == 9  # one for each tap
+
+
+@pytest.mark.parametrize("failure", [None, subprocess.CalledProcessError(1, "gcc"), RuntimeError("PTXAS error")])
+def test_a_triton_that_imports_is_used_only_if_it_runs(monkeypatch, recwarn, failure):
+    stand_in = mock.Mock(**{"forward.side_effect": failure})
+    monkeypatch.setattr(ops, "find_spec", lambda _: True)
+    monkeypatch.setitem(sys.modules, "adder.triton_kernels", stand_in)
+    assert ops._gpu_kernels.__wrapped__(torch.device("cpu")) is (chunked if failure else stand_in)
+    assert ["--device cpu" in str(warning.message) for warning in recwarn] == [True] * bool(failure)

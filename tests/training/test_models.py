@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 import torch
-from torch import nn
 
 import adder
 from adder.checkpoint import load_model
@@ -96,21 +95,3 @@ def test_k_starts_in_the_papers_range_and_learns(shortcut):
 def test_a_wrong_name_is_explained(arguments, cause):
     with pytest.raises(InputError, match=cause):
         adder.create_model(**arguments)
-
-
-def test_refreshing_measures_the_batches_and_changes_nothing_else():
-    model = nn.Sequential(nn.Dropout(), nn.BatchNorm1d(3, momentum=0.3), nn.Identity().eval())
-    x = 100 + 5 * torch.randn(1000, 3)
-    adder.refresh_batch_norm(model, [x[:900], (x[900:], "labels")])
-    torch.testing.assert_close(model[1].running_mean, x.mean(0))
-    torch.testing.assert_close(model[1].running_var, x.var(0), rtol=0.02, atol=0)
-    assert [module.training for module in model] == [True, True, False]
-    assert model[1].momentum == 0.3
-
-
-@pytest.mark.parametrize("batches", [[], [torch.ones(4, 3), torch.ones(1, 3)]])
-def test_a_failed_refresh_keeps_the_old_statistics(batches):
-    norm = nn.BatchNorm1d(3)
-    with pytest.raises(ValueError, match=r"no batches|more than 1 value"):
-        adder.refresh_batch_norm(norm, batches)
-    assert not norm.running_mean.any()

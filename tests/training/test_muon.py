@@ -4,6 +4,7 @@ from training.cases import assert_close
 from training.updates import loss_of, network, update_of
 
 import adder
+from adder_runtime.errors import InputError
 
 
 def first_update(layer, gradient, **arguments):
@@ -75,5 +76,11 @@ def test_every_other_parameter_takes_nesterovs_steps():
 
 @pytest.mark.parametrize("arguments", [{"lr": -1}, {"momentum": 1}, {"weight_decay": float("nan")}])
 def test_bad_arguments_are_refused(arguments):
-    with pytest.raises(ValueError, match=next(iter(arguments))):
-        adder.Muon(adder.AdderLinear(2, 2).parameters(), **arguments)
+    parameters = list(adder.AdderLinear(2, 2).parameters())
+    for kind in (InputError, ValueError):
+        with pytest.raises(kind, match=next(iter(arguments))):
+            adder.Muon(parameters, **arguments)
+        with pytest.raises(kind, match=next(iter(arguments))):
+            adder.Muon([{"params": parameters, **arguments}])
+        with pytest.raises(kind, match="empty"):
+            adder.Muon([])
