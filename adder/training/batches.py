@@ -17,7 +17,7 @@ from adder_runtime.preprocess import Pixels, Preprocess
 
 MAX_CACHE_BYTES = 2**30
 DECODING_THREADS = 8
-EVALUATION_BATCH = 128
+DECODING_BATCH = 128
 
 Batch = tuple[Tensor, Tensor]
 
@@ -67,9 +67,9 @@ class TrainingBatches:
         return torch.from_numpy(self.preprocess.normalize(pixels)), torch.from_numpy(self.dataset.labels[indices])
 
 
-def evaluation_batches(dataset: Dataset, preprocess: Preprocess) -> Iterator[Batch]:
-    for start in range(0, len(dataset), EVALUATION_BATCH):
-        indices = np.arange(start, min(start + EVALUATION_BATCH, len(dataset)))
+def evaluation_batches(dataset: Dataset, preprocess: Preprocess, batch_size: int) -> Iterator[Batch]:
+    for start in range(0, len(dataset), batch_size):
+        indices = np.arange(start, min(start + batch_size, len(dataset)))
         pixels = _fitted(dataset, indices, preprocess)
         yield torch.from_numpy(preprocess.normalize(pixels)), torch.from_numpy(dataset.labels[indices])
 
@@ -84,8 +84,8 @@ def cached(dataset: Dataset, preprocess: Preprocess) -> Dataset:
     if np.prod(shape) > MAX_CACHE_BYTES:
         return dataset
     pixels = np.empty(shape, np.uint8)
-    for index, (batch, _) in enumerate(dataset.batches(preprocess, EVALUATION_BATCH)):
-        pixels[index * EVALUATION_BATCH :][: len(batch)] = batch
+    for index, (batch, _) in enumerate(dataset.batches(preprocess, DECODING_BATCH)):
+        pixels[index * DECODING_BATCH :][: len(batch)] = batch
     return _FittedDataset(pixels=pixels, labels=dataset.labels, class_names=dataset.class_names)
 
 

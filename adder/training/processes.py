@@ -80,7 +80,10 @@ def _under_torchrun() -> bool:
 def _choose_device(name: str | None) -> torch.device:
     try:
         device = torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
-        torch.zeros(1, device=device).item()
+        torch.zeros(1, device=device).add_(1).item()  # filling alone needs no kernel built for this GPU
     except (RuntimeError, AssertionError, ImportError) as error:
-        raise InputError(f"cannot use the device {name!r}: {str(error).splitlines()[0]}") from error
+        if name is None:
+            return torch.device("cpu")
+        cause = str(error).splitlines()[0]
+        raise InputError(f"cannot use the device {name!r}: {cause}; --device cpu always works") from error
     return device

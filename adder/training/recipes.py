@@ -8,6 +8,7 @@ from typing import Any, Literal
 from adder.adaptive_rate import DEFAULT_ETA
 from adder.models.resnet import PAPER_K_RANGE
 from adder_runtime.data import Dataset
+from adder_runtime.data.shares import TEST_SHARE
 from adder_runtime.errors import InputError
 from adder_runtime.levels import BITS
 
@@ -28,6 +29,7 @@ class Recipe:
     shift: int = 4  # pad by this many black pixels, and crop at random
     flip: bool = True
     random_resize: bool = False  # ImageNet's crop of random area and shape
+    test_share: float = TEST_SHARE  # of each class, set aside where the data has no test split
     holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
     precision: Literal["float32", "bfloat16"] = "float32"
     bits: int = 0  # from 4 to 8, adder layers round as they will when quantized
@@ -46,6 +48,7 @@ class Recipe:
             ("eta", 0 < self.eta < math.inf, "positive and finite"),
             ("k_range", len(self.k_range) == 2 and -100 <= self.k_range[0] <= self.k_range[1] <= 100, "LOW,HIGH"),
             ("shift", 0 <= self.shift <= 256, "from 0 to 256"),
+            ("test_share", 0 <= self.test_share < 1, "from 0 to under 1"),
             ("holdout", self.holdout >= 0, "0 or more"),
             ("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16"),
             ("bits", self.bits == 0 or self.bits in BITS, "from 4 to 8, or 0 for float"),
@@ -70,6 +73,16 @@ class Recipe:
                 shown = ",".join(map(str, example)) if isinstance(example, tuple) else str(example).lower()
                 raise InputError(f"{name} takes a value like {shown}, not {value!r}") from error
         return replace(self, **parsed)
+
+    @property
+    def augmentation(self) -> str:
+        """In words."""
+        changes = {
+            "random crops": self.random_resize,
+            f"shifts of up to {self.shift} px": self.shift,
+            "mirroring": self.flip,
+        }
+        return ", ".join(change for change, used in changes.items() if used) or "none"
 
     def rate_at(self, progress: float) -> float:
         """The learning rate when this fraction of the run is done."""

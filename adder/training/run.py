@@ -7,15 +7,19 @@ from pathlib import Path
 from typing import Any
 
 from adder.checkpoint import Checkpoint, load_model
-from adder.low_bit import levels_of, set_levels
-from adder.training.assembly import build_model, build_teacher, load_teacher, split_holdout
-from adder.training.batches import TrainingBatches, cached
+from adder.training.assembly import build_model, build_teacher, split_holdout
+from adder.training.batches import TrainingBatches
 from adder.training.plot import plot_metrics
 from adder.training.processes import Processes, join_processes
+from adder.training.recipes import Recipe
 from adder.training.run_folder import Epoch, RunFolder
-from adder.training.settings import Request, Settings, continued, fingerprint, resolve
+from adder.training.settings import Request, Settings, continued, fingerprint, resolve, seen_by
+from adder.training.sources import load_start, load_teacher, weights_fingerprint
 from adder.training.trainer import Progress, Trainer
-from adder_runtime.data import Dataset, open_dataset
+from adder_runtime.data import Dataset, seen
+from adder_runtime.data.seen import Seen
+from adder_runtime.data.shares import open_for_training
+from adder_runtime.data.summary import announce
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, refuse_overwriting_input
 
@@ -24,7 +28,7 @@ PLOT_INTERVAL_SECONDS = 30
 
 @dataclass(frozen=True)
 class Result:
-    """`test_top1` is the best checkpoint's score on the test split, or None where the data has none."""
+    """`test_top1` is the best checkpoint's score on the test split, or None where there is none."""
 
     best: Path
     last: Path
@@ -33,6 +37,15 @@ class Result:
     test_top1: float | None
     epochs: list[Epoch]
     settings: Settings
+
+
+@dataclass(frozen=True)
+class _Prepared:
+    settings: Settings
+    trainer: Trainer
+    holdout: Dataset | None
+    test: Dataset | None
+    seen: Seen
 
 
 def train(
@@ -48,7 +61,7 @@ def train(
 ) -> Result:
     """Train into `folder`. With `resume`, go on after the last finished epoch there, or start if there is no run.
 
-    `notify` hears of downloads, and of anything in the data that was passed over.
+    `notify` hears what was understood of the data, of anything in it that was passed over, and of downloads.
     """
     if resume and overwrite:
         raise InputError("--resume and --overwrite contradict each other")
@@ -56,22 +69,24 @@ def train(
     processes = join_processes(device)
     try:
         stored = processes.on_leader(lambda: _stored_settings(run, request, resume, overwrite))
-        settings, trainer, holdout, test = _prepare(request, stored, run, processes, notify)
-        processes.on_leader(lambda: _claim(run, settings, stored is not None, overwrite))
-        history = _restore(run, settings, trainer)
+        prepared = _prepare(request, stored, run, processes, notify)
+        settings, trainer = prepared.settings, prepared.trainer
+        replacing = processes.on_leader(lambda: _claim(run, settings, stored is not None, overwrite))
+        history = _restore(run, settings, trainer, stored is not None)
         plotted = time.monotonic()
         for number in range(len(history) + 1, settings.recipe.epochs + 1):
             try:
-                history.append(trainer.train_epoch(number, holdout, on_step))
+                history.append(trainer.train_epoch(number, prepared.holdout, on_step))
             except CheckError as error:
                 kept = f"{run.last} keeps epoch {len(history)}" if history else "no epoch had finished"
+                kept += f", and {run.path} keeps the earlier run" if replacing and not history else ""
                 raise CheckError(f"{error}, so the run stopped; {kept}. Try a lower learning rate") from error
             if plot := time.monotonic() - plotted > PLOT_INTERVAL_SECONDS:
                 plotted = time.monotonic()
-            processes.on_leader(lambda: _save(run, settings, trainer, history, plot))
+            processes.on_leader(lambda: _save(run, prepared, history, plot, replacing and len(history) == 1))
             if on_epoch:
                 on_epoch(history[-1])
-        return processes.on_leader(lambda: _finish(run, settings, trainer, history, test))
+        return processes.on_leader(lambda: _finish(run, settings, trainer, history, prepared.test))
     finally:
         run.unlock()
 
@@ -89,69 +104,87 @@ def _stored_settings(run: RunFolder, request: Request, resume: bool, overwrite: 
 
 def _prepare(
     request: Request, settings: Settings | None, run: RunFolder, processes: Processes, notify: Callable[[str], None]
-) -> tuple[Settings, Trainer, Dataset | None, Dataset | None]:
+) -> _Prepared:
     """Read and check every input, writing nothing."""
-    sources = settings or request
-    if sources.data is None:
+    data = (settings or request).data
+    if data is None:
         raise InputError("name the training data with --data")
-    network = settings.network if settings else request
-    init = teacher = None
-    if sources.init and not (settings and processes.on_leader(run.last.exists)):
-        init = load_model(sources.init, network.arch, network.shortcut)
-    self_taught = sources.teacher and sources.init and Path(sources.teacher).resolve() == Path(sources.init).resolve()
-    if sources.teacher and self_taught:
-        teacher = load_model(sources.teacher, network.arch, network.shortcut)  # --arch describes this one too
-    elif sources.teacher:
-        teacher = load_teacher(sources.teacher)
-    dataset = open_dataset(sources.data, "train", notify=notify)
-    for note in dataset.notes:
-        notify(note)
+    started = settings is not None and processes.on_leader(run.last.exists)
+    init, teacher = _load_sources(request, settings, started)
     if settings is None:
-        settings = resolve(request, dataset, init, teacher)
+        test_share = Recipe().override(request.overrides).test_share
+        division = open_for_training(data, seen_by(init, teacher), test_share, notify)
+        settings = resolve(request, division, init, teacher)
         if init and not (init.preprocess or request.preprocess):
             notify(f"{request.init} does not say how its pictures were prepared; using {settings.preprocess}")
-    elif fingerprint(dataset) != settings.data_fingerprint:
-        raise InputError(f"cannot resume: {settings.data} does not hold the pictures that the run began with")
-    model = build_model(settings, init)
-    if teacher and self_taught:  # bare weights take the run's preprocessing, as they do for --init
-        teacher = replace(teacher, preprocess=teacher.preprocess or settings.preprocess)
-    teacher_model = build_teacher(settings, teacher) if teacher else None
-    training, holdout = split_holdout(dataset, settings)
+    else:
+        division = open_for_training(data, Seen.from_json(settings.seen_before), settings.recipe.test_share, notify)
+        if fingerprint(division) != settings.data_fingerprint:
+            raise InputError(
+                f"cannot resume: {settings.data} does not hold the pictures that the run began with. "
+                "To go on with these, start a new run with --init and this run's last.pt"
+            )
+    model = build_model(settings, init, division.train)
+    settings = settings.describing(model)
+    if teacher and settings.teacher_fingerprint == settings.init_fingerprint:
+        teacher = replace(
+            teacher, preprocess=teacher.preprocess or settings.preprocess
+        )  # as bare weights do for --init
+    teacher_model = build_teacher(settings, teacher, division.train) if teacher else None
+    training, holdout = split_holdout(division, settings)
+    announce(
+        notify,
+        {"training": training, "test": division.test},
+        settings.preprocess,
+        holdout=holdout and f"{len(holdout):,} further training pictures, which choose the best epoch",
+        augmentation=settings.recipe.augmentation,
+        device=processes.device,
+    )
     batches = TrainingBatches(training, settings.preprocess, settings.recipe, settings.seed)
-    test = None if dataset.split is None else _test_split(settings, notify)
-    return settings, Trainer(model, batches, processes, teacher_model), holdout, test
+    return _Prepared(settings, Trainer(model, batches, processes, teacher_model), holdout, division.test, division.seen)
 
 
-def _test_split(settings: Settings, notify: Callable[[str], None]) -> Dataset | None:
-    try:
-        test = open_dataset(settings.data, "test", notify=notify)
-    except InputError as error:  # a training split alone is enough to train on
-        notify(f"there will be no test score: {error}")
-        return None
-    return cached(test, settings.preprocess)  # now, so that a damaged picture is named before hours of training
+def _load_sources(
+    request: Request, stored: Settings | None, started: bool
+) -> tuple[Checkpoint | None, Checkpoint | None]:
+    """The starting weights and the teacher. Once a run has `started`, the first is read only to check a named one."""
+    sources, network = stored or request, stored.network if stored else request
+    init = teacher = None
+    if sources.init and (request.init or not started):
+        init = load_start(sources.init, network.arch, network.shortcut)
+    if sources.teacher and sources.init and Path(sources.teacher).resolve() == Path(sources.init).resolve():
+        teacher = load_start(sources.teacher, network.arch, network.shortcut)  # --arch describes this one too
+    elif sources.teacher:
+        teacher = load_teacher(sources.teacher, request.teacher_arch, network.arch)
+    for name, model in (("init", init), ("teacher", teacher)):
+        if stored and model and weights_fingerprint(model) != getattr(stored, f"{name}_fingerprint"):
+            raise InputError(f"cannot resume: {getattr(stored, name)} is not the --{name} that the run began with")
+    return init, teacher
 
 
-def _claim(run: RunFolder, settings: Settings, resuming: bool, overwrite: bool) -> None:
+def _claim(run: RunFolder, settings: Settings, resuming: bool, overwrite: bool) -> bool:
+    """Whether an earlier run is to be replaced. All of it stays until the first new checkpoint exists."""
     run.lock()
     if not resuming:
         run.check_unused(overwrite)  # again, now that no other run can start here
-        run.clear()
+        if any(file.exists() for file in run.files):
+            return True
     run.write_settings(settings)
+    return False
 
 
-def _restore(run: RunFolder, settings: Settings, trainer: Trainer) -> list[Epoch]:
-    def read() -> tuple[Any, Any, Any] | None:
-        if not run.last.exists():
+def _restore(run: RunFolder, settings: Settings, trainer: Trainer, resuming: bool) -> list[Epoch]:
+    def read() -> tuple[Any, Any] | None:
+        if not (resuming and run.last.exists()):
             return None
         last = load_model(run.last, settings.network.arch)
-        return last.model.state_dict(), levels_of(last.model), last.progress
+        return last.model.state_dict(), last.progress
 
     if (saved := trainer.processes.on_leader(read)) is None:
         if settings.recipe.bits:
             trainer.start_rounding()
         return []
-    weights, levels, progress = saved
-    set_levels(trainer.model, levels)
+    weights, progress = saved
     try:
         trainer.model.load_state_dict(weights)
         trainer.optimizer.load_state_dict(progress["optimizer"])
@@ -164,12 +197,16 @@ def _best(history: list[Epoch]) -> Epoch:
     return max(history, key=lambda epoch: (epoch.holdout_top1 or 0, epoch.epoch))
 
 
-def _save(run: RunFolder, settings: Settings, trainer: Trainer, history: list[Epoch], plot: bool) -> None:
-    provenance = settings.provenance() | {"epoch": len(history), "holdout_top1": history[-1].holdout_top1}
+def _save(run: RunFolder, prepared: _Prepared, history: list[Epoch], plot: bool, taking_over: bool) -> None:
+    settings, trainer = prepared.settings, prepared.trainer
+    state = {"epoch": len(history), "holdout_top1": history[-1].holdout_top1, seen.KEY: prepared.seen.to_json()}
+    provenance = settings.provenance() | state
     parts = (trainer.model, settings.network, settings.preprocess, settings.class_names, provenance)
     # last.pt decides where a run resumes. Written second, a kill between the two only repeats this epoch.
     if _best(history) is history[-1]:
         Checkpoint(*parts).save(run.best)
+    if taking_over:
+        run.take_over(settings)
     progress = {"optimizer": trainer.optimizer.state_dict(), "history": [asdict(epoch) for epoch in history]}
     Checkpoint(*parts, progress).save(run.last)
     run.write_metrics(history)

@@ -62,9 +62,11 @@ class RunFolder:
             os.close(self._lock)
             self._lock = None
 
-    def clear(self) -> None:
-        for file in self.files:
+    def take_over(self, settings: Settings) -> None:
+        """End an earlier run here, whose best.pt has just been replaced. At no moment can a mix of the two resume."""
+        for file in (self.last, self.metrics, self.plot):
             file.unlink(missing_ok=True)
+        self.write_settings(settings)
 
     def read_settings(self) -> Settings:
         try:

@@ -1,22 +1,29 @@
 """What a user asks for, and the full settings that it resolves to."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from torch import nn
 
+from adder.adaptive_rate import AdderLayer
 from adder.checkpoint import Checkpoint
 from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder.training.recipes import DEFAULT_RECIPE, Recipe, choose_recipe
-from adder_runtime.data import NAMES, ArrayDataset, Dataset
+from adder.training.sources import weights_fingerprint
+from adder_runtime.data import ArrayDataset, Dataset
+from adder_runtime.data.classes import names_of
+from adder_runtime.data.dataset import digest
+from adder_runtime.data.opening import dataset_name
+from adder_runtime.data.seen import Seen
+from adder_runtime.data.shares import Division
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
-from adder_runtime.preprocess import PRESETS, Preprocess
+from adder_runtime.preprocess import PRESETS, Preprocess, find_preset
 
 MAX_SIDE = 1024
 SAMPLE = 256  # pictures from which the colours, mean and deviation are measured
@@ -37,11 +44,12 @@ class Request:
     preprocess: str | None = None
     init: StrPath | None = None
     teacher: StrPath | None = None
+    teacher_arch: str | None = None
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """Everything that decides a run's result."""
+    """Everything that decides a run's result. `seen_before` records what `init` and `teacher` trained on."""
 
     network: Network
     recipe_name: str
@@ -53,6 +61,9 @@ class Settings:
     data_fingerprint: str
     init: str | None
     teacher: str | None
+    init_fingerprint: str | None = None
+    teacher_fingerprint: str | None = None
+    seen_before: list[dict[str, Any]] = field(default_factory=list)
 
     @classmethod
     def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
@@ -73,8 +84,18 @@ class Settings:
             "distilled": self.teacher is not None,
         }
 
+    def describing(self, model: nn.Module) -> "Settings":
+        """With the layer kind that a factory really built."""
+        layer: LayerKind = "adder" if any(isinstance(module, AdderLayer) for module in model.modules()) else "conv"
+        return replace(self, network=replace(self.network, layer=layer))
 
-def resolve(request: Request, dataset: Dataset, init: Checkpoint | None, teacher: Checkpoint | None) -> Settings:
+
+def seen_by(*models: Checkpoint | None) -> Seen:
+    return Seen.by(*(model.provenance for model in models if model))
+
+
+def resolve(request: Request, division: Division, init: Checkpoint | None, teacher: Checkpoint | None) -> Settings:
+    dataset = division.train
     if len(np.unique(dataset.labels)) < 2:
         raise InputError(f"training needs pictures of at least two classes, and {request.data} has one")
     if not 0 <= (request.seed or 0) < 2**32:
@@ -100,10 +121,13 @@ def resolve(request: Request, dataset: Dataset, init: Checkpoint | None, teacher
         seed=request.seed or 0,
         preprocess=replace(preprocess, size=size),
         class_names=dataset.class_names,
-        data=_location(request.data),
-        data_fingerprint=fingerprint(dataset),
+        data=_data_location(request.data),
+        data_fingerprint=fingerprint(division),
         init=None if request.init is None else _location(request.init),
         teacher=None if request.teacher is None else _location(request.teacher),
+        init_fingerprint=weights_fingerprint(init),
+        teacher_fingerprint=weights_fingerprint(teacher),
+        seen_before=seen_by(init, teacher).to_json(),
     )
 
 
@@ -111,7 +135,7 @@ def continued(stored: Settings, request: Request) -> Settings:
     """The stored settings, if the request agrees with them. Files may have moved."""
     if is_factory(stored.network.arch) and request.arch is None:
         raise InputError(f"a run folder may not import code: to resume, add --arch {stored.network.arch}")
-    preset = request.preprocess and replace(_preset(request.preprocess), size=stored.preprocess.size)
+    preset = request.preprocess and replace(find_preset(request.preprocess).preprocess, size=stored.preprocess.size)
     asked = asdict(stored.recipe.override(request.overrides))
     for name, value, actual in (
         ("arch", request.arch, stored.network.arch),
@@ -130,16 +154,16 @@ def continued(stored: Settings, request: Request) -> Settings:
                 f"cannot resume with {name} {value}: the run has {actual}. "
                 "To go on under other settings, start a new run with --init and this run's last.pt"
             )
-    moved = {name: _location(path) for name in ("data", "init", "teacher") if (path := getattr(request, name))}
-    return replace(stored, **moved)  # type: ignore[arg-type]
+    moved = {name: _location(path) for name in ("init", "teacher") if (path := getattr(request, name))}
+    return replace(stored, data=_data_location(request.data) if request.data else stored.data, **moved)  # type: ignore[arg-type]
 
 
-def fingerprint(dataset: Dataset) -> str:
-    """Tells the data of a run from other data: all labels, and a few pictures."""
-    digest = hashlib.sha256(dataset.labels.tobytes() + ascii(dataset.class_names).encode())
-    for index in _spread(dataset, 8):
-        digest.update(dataset.picture(index).tobytes())
-    return digest.hexdigest()[:16]
+def fingerprint(division: Division) -> str:
+    """Tells the data of a run from other data: every training picture with its class, in any order."""
+    labels = division.train.labels
+    order = np.lexsort((labels, division.digests))
+    names = np.frombuffer(ascii(names_of(division.train)).encode(), np.uint8)
+    return f"{digest(division.digests[order], labels[order], names):016x}"
 
 
 def _network(request: Request, init: Checkpoint | None) -> Network:
@@ -160,19 +184,13 @@ def _inherited_preprocess(
     request: Request, dataset: Dataset, init: Checkpoint | None, teacher: Checkpoint | None
 ) -> Preprocess | None:
     if request.preprocess:
-        return _preset(request.preprocess)
+        return find_preset(request.preprocess).preprocess
     for source in (init, teacher, dataset.preset):
         if source and source.preprocess:
             return source.preprocess
     if init is not None:
         raise InputError(f"{request.init} does not say how its pictures were prepared: give --preprocess")
     return None
-
-
-def _preset(name: str) -> Preprocess:
-    if name not in PRESETS:
-        raise InputError(f"unknown preprocessing {name!r}; choose from {', '.join(PRESETS)}")
-    return PRESETS[name].preprocess
 
 
 def _size(request: Request, arch: str, dataset: Dataset, preprocess: Preprocess | None) -> tuple[int, int]:
@@ -205,7 +223,11 @@ def _spread(dataset: Dataset, count: int) -> list[int]:
     return [index * len(dataset) // count for index in range(count)] if len(dataset) > count else [*range(len(dataset))]
 
 
+def _data_location(data: StrPath) -> str:
+    return dataset_name(data) or _location(data)
+
+
 def _location(path: StrPath) -> str:
-    """Absolute, so that a run can be resumed from another folder. A dataset's name stays a name."""
+    """Absolute, so that a run can be resumed from another folder. A ready model's name stays a name."""
     place = Path(path).expanduser()
-    return str(place.resolve()) if place.exists() and str(path) not in NAMES else str(path)
+    return str(place.resolve()) if place.exists() else str(path)

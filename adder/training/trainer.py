@@ -116,9 +116,10 @@ class Trainer:
     @torch.no_grad()
     def top1(self, dataset: Dataset) -> float:
         self.model.eval()
+        batch_size = self.batches.batch_size // self.processes.count  # what is known to fit in memory
         hits = sum(
             int((self.model(images.to(self.processes.device)).argmax(1).cpu() == labels).sum())
-            for images, labels in evaluation_batches(dataset, self.batches.preprocess)
+            for images, labels in evaluation_batches(dataset, self.batches.preprocess, batch_size)
         )
         return 100 * hits / len(dataset)
 

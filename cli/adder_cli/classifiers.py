@@ -3,14 +3,11 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-import numpy as np
 import onnxruntime
-from numpy.typing import NDArray
 
 from adder_runtime.classify import Classifier
-from adder_runtime.devices.samples import fixed_batch
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.ready import is_checkpoint, resolve_model
 from adder_runtime.session import Session
@@ -59,17 +56,5 @@ def as_reference(reference: Classifier, model: Classifier, notify: Callable[[str
     if reference.info.preprocess is None:
         notify("The reference does not say how to prepare its pictures, so it gets them as the model does.")
         reference.info = replace(reference.info, preprocess=model.info.preprocess)
-    if isinstance(reference, Session) and fixed_batch(reference) == 1:
-        reference = _OneAtATime(reference)
     check_comparable(model, reference)
     return reference
-
-
-class _OneAtATime:
-    """torch.onnx fixes the batch size unless told otherwise, so many a CNN's file takes one picture only."""
-
-    def __init__(self, session: Session) -> None:
-        self.info, self._session = session.info, session
-
-    def run(self, batch: NDArray[Any]) -> NDArray[Any]:
-        return np.concatenate([self._session.run(picture[None]) for picture in batch])

@@ -15,14 +15,14 @@ class Failure(NamedTuple):
 
 
 def _missing_extra(error: ModuleNotFoundError) -> str | None:
-    from adder_runtime.health import TRAIN_EXTRA
+    from adder_runtime.installation import TRAIN_EXTRA, train_extra_advice
 
     package = (error.name or "").partition(".")[0]
     if package not in TRAIN_EXTRA:
         return None
     return (
         f"this needs the train extra, adderctl[train], and {TRAIN_EXTRA[package]} is not installed.\n"
-        "In adderctl's source folder, run: pip install '.[train]'"
+        + train_extra_advice()
     )
 
 

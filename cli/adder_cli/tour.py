@@ -1,20 +1,25 @@
 """The demo: every stage of the pipeline once, on a network small enough to train in seconds."""
 
+import os
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import adder_export
 from adder import training
+from adder.training.run_folder import RunFolder
 from adder_cli.classifiers import open_checkpoint
 from adder_cli.output import Output
 from adder_cli.torch_classifier import TorchClassifier
 from adder_runtime.calibration import calibration_batches
 from adder_runtime.data import open_dataset
+from adder_runtime.errors import InputError
 from adder_runtime.session import Session
 from adder_runtime.timing import interleave, timer
 from adder_runtime.validation import Thresholds, validate
 
+FLOAT_FILE = "model.onnx"
+INT8_FILE = "model.int8.onnx"
 ARCH = "resnet8"
 DATA = "digits"
 EPOCHS = 12
@@ -40,18 +45,23 @@ class Tour:
 
 
 def take_tour(folder: Path, output: Output) -> Tour:
+    for name in (FLOAT_FILE, INT8_FILE, *(file.name for file in RunFolder(folder).files)):
+        if os.path.lexists(folder / name):
+            raise InputError(f"the demo would replace {folder / name}: choose another folder")
     output.note(f"1/4  Training {ARCH} with adder layers on scikit-learn's handwritten digits")
     with output.progress("Epochs", EPOCHS) as advance:
         request = training.Request(arch=ARCH, data=DATA, overrides={"epochs": EPOCHS})
-        checkpoint = training.train(request, folder, on_epoch=lambda epoch: advance(note=f"loss {epoch.loss:.3f}")).best
+        checkpoint = training.train(
+            request, folder, device="cpu", on_epoch=lambda epoch: advance(note=f"loss {epoch.loss:.3f}")
+        ).best
 
     output.note("2/4  Exporting to ONNX, and checking the file against PyTorch")
     network = open_checkpoint(checkpoint, threads=1)
-    exported = network.export(folder / "model.onnx").path
+    exported = network.export(folder / FLOAT_FILE).path
 
     output.note("3/4  Quantizing to int8, calibrated on training pictures")
     batches = calibration_batches(open_dataset(DATA, "train"), network.info, CALIBRATION_PICTURES)
-    quantized = adder_export.quantize(exported, batches, folder / "model.int8.onnx").path
+    quantized = adder_export.quantize(exported, batches, folder / INT8_FILE).path
 
     output.note("4/4  Validating and timing all three")
     test = open_dataset(DATA, "test")

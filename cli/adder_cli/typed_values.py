@@ -1,25 +1,12 @@
 """Preprocessing and class names, as people type and save them."""
 
-import csv
-import json
-import os
 import re
-from contextlib import suppress
 from dataclasses import replace
-from pathlib import Path
 
-from adder_runtime.data import open_dataset
+from adder_runtime.data.name_lists import read_class_names as read_class_names
 from adder_runtime.errors import InputError
-from adder_runtime.preprocess import PRESETS, Preprocess, Preset
-from adder_runtime.text import format_bytes
-
-MAX_NAMES_BYTES = 10**7
-
-
-def find_preset(name: str) -> Preset:
-    if preset := PRESETS.get(name.lower().replace("cifar-", "cifar").replace("_", "-")):
-        return preset
-    raise InputError(f"unknown preprocessing {name!r}; choose from {', '.join(PRESETS)}")
+from adder_runtime.preprocess import PRESETS, Preprocess
+from adder_runtime.preprocess import find_preset as find_preset
 
 
 def override_preprocess(
@@ -40,51 +27,6 @@ def override_preprocess(
         size=base.size if size is None else parse_size(size),
         crop_fraction=base.crop_fraction if crop is None else crop,
     )
-
-
-def read_class_names(text: str) -> tuple[str, ...]:
-    """From a list with commas, a text file with a name on each line, a JSON list, or a dataset's folder."""
-    if os.path.isdir(text):  # noqa: PTH112 - unlike Path's, this accepts a list too long to be a path
-        names = list(open_dataset(text, "train").class_names or ())
-    elif os.path.isfile(text):  # noqa: PTH113
-        names = _read_names(Path(text))
-    elif "," in text:
-        names = _split(text)
-    else:
-        raise InputError(f"--class-names {text} is not a file, a folder or a list with commas")
-    if not names or not all(names):
-        raise InputError(f"--class-names {text} is empty, or has an empty name")
-    return tuple(names)
-
-
-def _read_names(path: Path) -> list[str]:
-    if path.stat().st_size > MAX_NAMES_BYTES:
-        raise InputError(f"{path} is past the limit of {format_bytes(MAX_NAMES_BYTES)} for class names")
-    content = path.read_text("utf-8-sig", errors="replace")
-    if "\ufffd" in content or "\0" in content:
-        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8")
-    if path.suffix.lower() == ".json":
-        with suppress(ValueError, RecursionError):
-            if isinstance(names := json.loads(content), list) and all(isinstance(name, str) for name in names):
-                return names
-        raise InputError(f"{path} must hold a JSON list of names, in label order")
-    lines = [line.strip() for line in content.splitlines() if line.strip()]
-    if len(lines) == 1:
-        return _split(lines[0])
-    if path.suffix.lower() != ".csv":
-        return lines
-    rows = [_split(line) for line in lines]
-    if any(len(row) > 1 for row in rows):
-        raise InputError(f"{path} has several columns: keep only the one with the names")
-    return [name for row in rows for name in row]
-
-
-def _split(line: str) -> list[str]:
-    try:
-        row = next(csv.reader([line.strip().rstrip(",")], skipinitialspace=True))
-    except csv.Error as error:
-        raise InputError(f"cannot read the class names: {error}") from error
-    return [name.strip() for name in row]
 
 
 def _per_channel(option: str, text: str, channels: int) -> tuple[float, ...]:

@@ -1,5 +1,7 @@
 """The classes of the well-known datasets, in label order."""
 
+from pathlib import Path
+
 DIGITS = tuple("0123456789")
 
 CIFAR10 = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
@@ -27,3 +29,8 @@ _CIFAR100 = """
     wardrobe whale willow_tree wolf woman worm
 """
 CIFAR100 = tuple(_CIFAR100.split())
+
+# A line for each class of ILSVRC 2012: its WordNet id, then its first name there (the next, where two would be alike).
+_IMAGENET = [line.split(" ", 1) for line in Path(__file__).with_name("imagenet.txt").read_text().splitlines()]
+IMAGENET_IDS = tuple(wordnet_id for wordnet_id, _ in _IMAGENET)
+IMAGENET = tuple(name for _, name in _IMAGENET)

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from adder_runtime.data.dataset import read_fitted
-from adder_runtime.data.folders import pictures_in
+from adder_runtime.data.listing import pictures_in
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath
 from adder_runtime.metadata import ModelInfo

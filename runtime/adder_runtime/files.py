@@ -6,10 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import Literal
 
 from adder_runtime.errors import InputError
+from adder_runtime.text import format_bytes
 
 StrPath = str | os.PathLike[str]
+Kind = Literal["model", "report", "checkpoint"]
+
+_KIND_BY_SUFFIX: dict[str, Kind] = {".onnx": "model", ".html": "report", ".htm": "report"}
 
 
 def require_file(path: StrPath, what: str) -> Path:
@@ -28,6 +33,26 @@ def require_file(path: StrPath, what: str) -> Path:
     if status.st_size == 0:
         raise InputError(f"{path} is empty, not {what}")
     return path
+
+
+def read_text(path: Path, most_bytes: int) -> str:
+    if path.stat().st_size > most_bytes:
+        raise InputError(f"{path} is past the limit of {format_bytes(most_bytes)} for such a file")
+    content = path.read_text("utf-8-sig", errors="replace")
+    if "\ufffd" in content or "\0" in content:
+        raise InputError(f"{path} is not UTF-8 text: save it as UTF-8")
+    return content
+
+
+def kind_of(path: Path) -> Kind | None:
+    """What a file holds, by its first bytes or else by its name."""
+    with path.open("rb") as file:
+        start = file.read(14)
+    if start.startswith((b"PK", b"\x80")) or start[4:10] == b'\0\0\0\0{"':  # zip, pickle, safetensors
+        return "checkpoint"
+    if start.startswith(b"\x08"):  # ONNX's first field is its version
+        return "model"
+    return "report" if start.lower() == b"<!doctype html" else _KIND_BY_SUFFIX.get(path.suffix.lower())
 
 
 @contextmanager
@@ -50,8 +75,11 @@ def atomic_output(path: StrPath) -> Iterator[Path]:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from error
 
 
-def check_output(output: StrPath, *inputs: StrPath | None) -> None:
-    """Refuse, before any work is done, a file that could not or should not be written."""
+def check_output(output: StrPath, *inputs: StrPath | None, kind: Kind | None = None) -> None:
+    """Refuse, before any work is done, a file that could not or should not be written.
+
+    An output of some `kind` replaces only a file of that kind: anything else under its name is a slip of the user's.
+    """
     path = Path(output)
     if path.exists() and not path.is_file():
         raise InputError(f"cannot write {path}: it is {'a folder' if path.is_dir() else 'not a regular file'}")
@@ -63,6 +91,10 @@ def check_output(output: StrPath, *inputs: StrPath | None) -> None:
         for source in filter(None, inputs):
             if path.resolve().is_relative_to(os.path.realpath(source)):
                 raise InputError(f"{output} is also an input, being in {source}: choose another name for the output")
+    if kind and path.exists() and path.stat().st_size and kind_of(path) != kind:
+        raise InputError(
+            f"{output} exists and is not a {kind}, so it is not replaced: choose another name, or remove it"
+        )
 
 
 def refuse_overwriting_input(output: StrPath, *inputs: StrPath | None) -> None:

@@ -35,7 +35,10 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
             decoded = picture.width * picture.height
             if width * height > MAX_PIXELS or decoded > MAX_DECODED_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
                 raise Image.DecompressionBombError
+            deep_colour = len(picture.getbands()) > 1 and ";16" in str(picture.tile) and picture.format != "BMP"
             picture.load()
+            if deep_colour:  # Pillow keeps only the high bytes
+                check_sixteen_bits(np.asarray(picture.convert("RGB")).astype(np.uint16) * 256)
             with suppress(*_DECODER_ERRORS):  # a viewer still shows a picture whose EXIF is damaged
                 ImageOps.exif_transpose(picture, in_place=True)
             return _as_shown(picture)
@@ -50,16 +53,38 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
         raise InputError(f"cannot read the picture {path}: {getattr(error, 'strerror', None) or error}") from error
 
 
+def as_shown(picture: Image.Image) -> Image.Image:
+    """What `read_picture` makes of a file, for a picture that is in memory. That one is left as it is."""
+    try:
+        with suppress(*_DECODER_ERRORS):
+            if picture.getexif():
+                picture = ImageOps.exif_transpose(picture) or picture
+        return _as_shown(picture)
+    except _DECODER_ERRORS as error:
+        raise InputError(f"cannot use the picture: {error}") from error
+
+
 def _as_shown(picture: Image.Image) -> Image.Image:
     if picture.mode.startswith(("I", "F")):  # Pillow's own conversion clips at 255, which turns 16 bits white
         values, white = np.asarray(picture), 1 if picture.mode == "F" else 65535
         if not 0 <= values.min() <= values.max() <= white:
             raise ValueError(f"its values are outside 0 to {white}, so black and white are unknown")
+        if white > 1:
+            check_sixteen_bits(values)
         return Image.fromarray(to_eight_bits(values, white))
     if picture.has_transparency_data:
         return _over_white(picture.convert("RGBA"))
     mode = "L" if picture.mode in ("1", "L") else "RGB"
     return picture if picture.mode == mode else picture.convert(mode)
+
+
+def check_sixteen_bits(values: NDArray[Any]) -> None:
+    """Stretching each picture by its own brightest value would treat the pictures of one camera unequally."""
+    if 0 < values.max() < 2**12 and (values % 257).any():  # 257 times an 8-bit value is merely dark
+        raise ValueError(
+            f"its values reach only {values.max()} of 65535, as 8 to 12 bits stored in 16 or 32 do, and would be "
+            "nearly black: scale them to 0 to 255 in 8 bits, or to the full 16"
+        )
 
 
 def to_eight_bits(values: NDArray[Any], white: int) -> Pixels:

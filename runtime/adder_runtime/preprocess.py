@@ -1,5 +1,6 @@
 """How a picture becomes a model's input. Training and deployment share it, so they cannot disagree."""
 
+import re
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from typing import Any
@@ -118,10 +119,15 @@ def to_picture(pixels: Pixels) -> Image.Image:
 
 @dataclass(frozen=True)
 class Preset:
-    """What models of a well-known dataset usually take and give."""
+    """What models of a well-known dataset usually take and give. Models of any classes borrow a `general` one."""
 
     preprocess: Preprocess
     class_names: tuple[str, ...] | None = None
+    general: bool = False
+
+    def names_for(self, outputs: int) -> tuple[str, ...] | None:
+        """The class names of a model that has this many outputs."""
+        return None if self.general and outputs != len(self.class_names or ()) else self.class_names
 
 
 # MNIST and Fashion-MNIST are enlarged from 28 to the 32 pixels that LeNet-5 takes.
@@ -131,5 +137,21 @@ PRESETS = {
     "mnist": Preset(Preprocess((0.1307,), (0.3081,), (32, 32)), class_lists.DIGITS),
     "fashion-mnist": Preset(Preprocess((0.2860,), (0.3530,), (32, 32)), class_lists.FASHION_MNIST),
     "digits": Preset(Preprocess((0.3053,), (0.3760,), (8, 8)), class_lists.DIGITS),
-    "imagenet": Preset(Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), (224, 224), crop_fraction=0.875)),
+    "imagenet": Preset(
+        Preprocess((0.485, 0.456, 0.406), (0.229, 0.224, 0.225), (224, 224), crop_fraction=0.875),
+        class_lists.IMAGENET,
+        general=True,
+    ),
 }
+
+
+def preset_name(text: str) -> str | None:
+    """The key in PRESETS that `text` spells, as in CIFAR-10, fashion_mnist or ImageNet-1k."""
+    spelled = re.sub("[-_ ]|1k$", "", text.lower())
+    return next((name for name in PRESETS if name.replace("-", "") == spelled), None)
+
+
+def find_preset(text: str) -> Preset:
+    if name := preset_name(text):
+        return PRESETS[name]
+    raise InputError(f"unknown preprocessing {text!r}; choose from {', '.join(PRESETS)}")

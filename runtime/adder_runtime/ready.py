@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from adder_runtime.errors import InputError
-from adder_runtime.files import StrPath, require_file
+from adder_runtime.files import StrPath, kind_of, require_file
 
 FOLDER = Path(__file__).with_name("models")
 
@@ -22,8 +22,11 @@ def resolve_model(model: StrPath) -> Path:
     return require_file(model, "a model")
 
 
+def resolve_checkpoint(checkpoint: StrPath) -> Path:
+    """The file that `checkpoint` stands for: itself, or else the weights of the ready model of that name."""
+    ready = ready_models().get(str(checkpoint))
+    return ready.with_suffix(".pt") if ready and not Path(checkpoint).is_file() else Path(checkpoint)
+
+
 def is_checkpoint(path: Path) -> bool:
-    """Whether the file starts as PyTorch's zip and pickle formats or safetensors do, which ONNX never does."""
-    with path.open("rb") as file:
-        start = file.read(10)
-    return start.startswith((b"PK", b"\x80")) or start[4:] == b'\0\0\0\0{"'
+    return kind_of(path) == "checkpoint"

@@ -37,6 +37,8 @@ MISTAKES = {
     "validate model.onnx --data photos --report ./model.onnx": "also an input",
     "validate model.onnx --data photos --report photos/red/0.png": "also an input",
     "validate model.onnx --data photos --report photos": "a folder",
+    "validate model.onnx --data photos --report wider.onnx": "is not a report",
+    "demo -o .": "would replace model.onnx",
     "quantize model.onnx --data photos -o model.onnx": "also an input",
     "quantize model.onnx --data photos -o photos/red/0.png": "also an input",
     "quantize model.onnx --data MNIST -o cut.onnx": "the model lacks",

@@ -44,12 +44,43 @@ def test_sizes(text):
         ("names.txt", "\ufeffcat \r\ncrème brûlée\r\n\r\ndog, small\r\n\r\n"),
         ("names.csv", 'cat, crème brûlée,"dog, small"\n'),
         ("names.csv", '"cat"\n"crème brûlée"\n"dog, small"\n'),
+        ("names.txt", "['cat', 'crème brûlée', 'dog, small']"),
+        ("names.py", "classes = ('cat',\n 'crème brûlée', 'dog, small',)\n"),
+        ("names.txt", "0;cat\n1;crème brûlée\n2;dog, small\n"),
+        ("names.txt", "0 cat\n1 crème brûlée\n2 dog, small\n"),
+        ("names.txt", "1. cat\n2. crème brûlée\n3. dog, small\n"),
+        ("names.txt", "{1: 'crème brûlée',\n 0: 'cat',\n 2: 'dog, small'}"),
+        ("names.txt", "'cat',\n'crème brûlée',\n'dog, small',\n"),
+        ("names.txt", "cat;crème brûlée;dog, small"),
+        ("names.csv", 'id,name\n2,"dog, small"\n0,cat\n1,crème brûlée\n,\n'),
+        ("names.csv", 'class_name\ncat\ncrème brûlée\n"dog, small"\n'),
+        ("names.tsv", "cat\t0\ncrème brûlée\t1\ndog, small\t2\n"),
+        ("names.json", '{"cat": 0, "dog, small": 2, "crème brûlée": 1}'),
         ("names.json", '["cat", "crème brûlée", "dog, small"]'),
     ],
 )
 def test_class_names_as_saved(tmp_path, name, content):
     (tmp_path / name).write_bytes(content.encode())
     assert read_class_names(str(tmp_path / name)) == NAMES
+
+
+@pytest.mark.parametrize("text", ["['a', 'b']", "a;b", "0:a, 1:b", "'a', 'b'", "0;a\n1;b"])
+def test_class_names_as_typed(text):
+    assert read_class_names(text) == ("a", "b")
+
+
+@pytest.mark.parametrize("names", [("20 mph", "30 mph"), ("0 stars", "1 stars"), ("0", "1"), ("bus", "label")])
+def test_names_that_only_look_numbered(names):
+    assert read_class_names("\n".join(names)) == names
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [("[a, b]", "quoted names"), ("0;a\n2;b", "count up"), ("0;a\n1;b\nc", "but one"), ("name\na\nb", "heading")],
+)
+def test_class_names_that_could_be_misread_are_refused(text, cause):
+    with pytest.raises(InputError, match=cause):
+        read_class_names(text)
 
 
 def test_class_names_typed_or_from_a_folder(tmp_path):

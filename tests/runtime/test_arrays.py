@@ -30,6 +30,9 @@ def opened(tmp_path):
         {"images": PIXELS.astype(np.uint16) * 257, "labels": LABELS},
         {"images": np.pad(PIXELS, [(0, 0)] * 3 + [(0, 1)], constant_values=255), "labels": LABELS},
         {"x_train": PIXELS[:1], "y_train": LABELS[:1], "x_test": PIXELS, "y_test": LABELS},
+        {"trainX": PIXELS[:1], "trainY": LABELS[:1], "testX": PIXELS, "testY": LABELS},
+        {"x": PIXELS[:1], "y": LABELS[:1], "test_set_x": PIXELS, "test_set_y": LABELS},
+        {"x_test": PIXELS[:1], "x_valid": PIXELS, "y_valid": LABELS},
         {"train_images": PIXELS[:1], "train_labels": LABELS[:1], "val_images": PIXELS, "val_labels": LABELS},
     ],
 )
@@ -44,6 +47,15 @@ def test_grey_images_and_class_names(opened):
     assert dataset.pixels.shape == (5, 6, 7, 1) and dataset.class_names == ("z", "y", "x")
 
 
+def test_named_labels_count_the_training_splits_classes(opened, tmp_path):
+    train, test = {"x": PIXELS[:3], "y": ["c", "a", "b"]}, {"x": PIXELS[3:], "y": ["C", "b"]}
+    np.savez(tmp_path / "training_set.npz", **train)
+    np.savez(tmp_path / "val.npz", **test)
+    in_one_file = opened(x_train=train["x"], y_train=train["y"], x_test=test["x"], y_test=test["y"])
+    for dataset in (open_dataset(tmp_path, "test"), in_one_file):
+        assert (dataset.class_names, dataset.labels.tolist()) == (("a", "b", "c"), [2, 1])
+
+
 def test_a_folder_with_a_file_for_each_split(tmp_path):
     np.savez(tmp_path / "train.npz", x=PIXELS, y=LABELS)
     np.savez_compressed(tmp_path / "test.npz", x=PIXELS[:2], y=LABELS[:2])
@@ -54,6 +66,8 @@ def test_a_folder_with_a_file_for_each_split(tmp_path):
     ("arrays", "cause"),
     [
         ({"x": PIXELS / 64 - 2, "y": LABELS}, "not normalised"),
+        ({"arr_0": PIXELS, "arr_1": LABELS, "arr_2": PIXELS, "arr_3": LABELS}, "have no names"),
+        ({"x": PIXELS.astype(np.uint16) * 16, "y": LABELS}, "nearly black"),
         ({"x": PIXELS * np.nan, "y": LABELS}, "nan"),
         ({"x": PIXELS[:, :3], "y": LABELS}, "first or last"),
         ({"x": PIXELS.reshape(5, -1), "y": LABELS}, "N x H x W"),

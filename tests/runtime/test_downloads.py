@@ -69,10 +69,13 @@ def test_a_copy_in_the_cache_needs_no_server(cache):
     assert open_dataset("CIFAR-10", "test").labels.tolist() == LABELS
 
 
-def test_the_users_own_folder_comes_before_a_name_but_a_run_folder_does_not(tmp_path, monkeypatch, cache):
+def test_a_name_is_refused_beside_the_users_own_folder_but_not_beside_a_run(tmp_path, monkeypatch, cache):
     monkeypatch.chdir(tmp_path)
     write_colour_folders(tmp_path / "digits")
-    assert open_dataset("digits", "test").class_names == ("blue", "green", "red")
+    with pytest.raises(InputError, match=f"well-known dataset digits, or your folder {tmp_path}/digits"):
+        open_dataset("digits", "test")
+    assert open_dataset("./digits", "test").class_names == ("blue", "green", "red")
+    assert open_dataset(write_mnist(tmp_path / "fashion_mnist", fashion=True).name, "test").kind == "fashion-mnist"
     write_mnist(cache / "mnist")
     (tmp_path / "mnist").mkdir()
     (tmp_path / "mnist" / "best.pt").touch()

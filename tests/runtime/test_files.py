@@ -2,6 +2,7 @@ import os
 import signal
 import subprocess
 import sys
+from contextlib import nullcontext
 
 import pytest
 
@@ -71,6 +72,23 @@ def test_an_input_is_recognised_under_another_name(earlier, alias):
     alias(earlier, earlier.with_name("other.onnx"))
     with pytest.raises(InputError, match="also an input"):
         check_output(earlier.with_name("other.onnx"), None, "cifar10", earlier)
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "kind", "replaced"),
+    [
+        ("best.pt", b"PK\x03\x04", "model", False),
+        ("weights.onnx", b"\x80\x02", "model", False),
+        ("notes.txt", b"mine", "model", False),
+        ("model.onnx", b"\x08\x08", "report", False),
+        ("model.bin", b"\x08\x08", "model", True),
+        ("page", b"<!DOCTYPE html>", "report", True),
+    ],
+)
+def test_only_a_file_of_the_same_kind_is_replaced(tmp_path, name, content, kind, replaced):
+    (tmp_path / name).write_bytes(content)
+    with nullcontext() if replaced else pytest.raises(InputError, match=f"is not a {kind}"):
+        check_output(tmp_path / name, kind=kind)
 
 
 def test_places_that_cannot_take_a_file_are_refused_early(earlier):

@@ -122,3 +122,23 @@ def test_damage_is_named_and_never_a_crash(tmp_path, name):
         path.write_bytes(content[:place] + rng.bytes(1) + content[place + 1 :])
         with contextlib.suppress(InputError):
             assert read_picture(path).mode in ("L", "RGB")
+
+
+@pytest.mark.parametrize(("name", "dtype", "most"), [("a.png", np.uint16, 4095), ("a.tiff", np.int32, 255)])
+def test_few_bits_in_a_deep_file_are_not_read_as_black(tmp_path, name, dtype, most):
+    Image.fromarray(np.linspace(0, most, 64).reshape(8, 8).astype(dtype)).save(tmp_path / name)
+    with pytest.raises(InputError, match=f"reach only {most}.*nearly black"):
+        read_picture(tmp_path / name)
+
+
+@pytest.mark.parametrize("value", [4000, 60000])
+def test_a_colour_png_of_16_bits(tmp_path, value):
+    chunks = (
+        b"IHDR" + struct.pack(">2I5B", 1, 1, 16, 2, 0, 0, 0),
+        b"IDAT" + zlib.compress(struct.pack(">B3H", 0, value, 0, 0)),
+        b"IEND",
+    )
+    content = b"".join(struct.pack(">I", len(one) - 4) + one + struct.pack(">I", zlib.crc32(one)) for one in chunks)
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + content)
+    with pytest.raises(InputError, match="nearly black") if value < 4096 else contextlib.nullcontext():
+        assert read_picture(tmp_path / "a.png").getpixel((0, 0)) == (234, 0, 0)

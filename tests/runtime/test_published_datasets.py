@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 from dataset_files import LABELS, PLANES, write_cifar, write_mnist
+from toys import write_picture
 
 from adder_runtime import InputError, open_dataset
 from adder_runtime.preprocess import PRESETS
@@ -54,6 +55,14 @@ def test_a_models_classes_choose_among_several_datasets(tmp_path):
     assert open_dataset(tmp_path, "test", class_names=PRESETS["mnist"].class_names).kind == "mnist"
     with pytest.raises(InputError, match=r"several datasets.*MNIST.*cifar-10-batches-bin"):
         open_dataset(tmp_path, "test")
+
+
+def test_the_users_own_data_is_not_passed_over_for_a_published_one(tmp_path):
+    write_mnist(tmp_path / "MNIST")
+    write_picture(tmp_path / "train" / "7" / "a.png")
+    for class_names in (None, PRESETS["mnist"].class_names):
+        with pytest.raises(InputError, match=r"several datasets.*/MNIST, .*/train"):
+            open_dataset(tmp_path, "train", class_names=class_names)
 
 
 def test_a_missing_batch_is_not_a_smaller_dataset(tmp_path):

@@ -64,7 +64,9 @@ def test_cached_and_streamed_pictures_are_the_same(monkeypatch):
     kept = batches.cached(dataset, cropping)
     monkeypatch.setattr(batches, "MAX_CACHE_BYTES", 100)
     assert kept is not batches.cached(dataset, cropping) is dataset
-    torch.testing.assert_close(*(list(evaluation_batches(data, cropping)) for data in (kept, dataset)), rtol=0, atol=0)
+    torch.testing.assert_close(
+        *(list(evaluation_batches(data, cropping, 64)) for data in (kept, dataset)), rtol=0, atol=0
+    )
 
 
 def test_schedules():

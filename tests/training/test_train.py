@@ -2,6 +2,7 @@ import json
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,9 +11,12 @@ import torch
 from PIL import Image
 
 from adder.checkpoint import Checkpoint, load_model
+from adder.models.resnet import ResNet
 from adder.training import Request, run, train
 from adder.training.run_folder import RunFolder
+from adder.training.sources import load_start
 from adder.training.trainer import Trainer
+from adder_runtime import Session
 from adder_runtime.data import open_dataset
 from adder_runtime.errors import CheckError
 
@@ -48,7 +52,7 @@ def photos(tmp_path):
 
 
 def quick(data, **overrides):
-    return Request(arch="resnet8", data=data, overrides={"epochs": 3, **overrides})
+    return Request(arch="resnet8", data=data, overrides={"epochs": 3, "test_share": 0, **overrides})
 
 
 def contents(folder):
@@ -258,6 +262,130 @@ def test_a_users_own_network_trains_and_resumes(adderctl, few, tmp_path):
     assert str(tmp_path).encode() not in (tmp_path / "run" / "best.pt").read_bytes()
     assert f"--arch {arch}" in adderctl("train", "--resume", "-o", tmp_path / "run").err
     assert adderctl("train", "--resume", "--arch", arch, "-o", tmp_path / "run").status == 0
+
+
+def test_a_factory_of_convolutions_is_recorded_as_such_and_can_teach(adderctl, few, tmp_path):
+    (tmp_path / "plain_net.py").write_text(
+        "from torch import nn\n"
+        "def build(num_classes):\n"
+        "    return nn.Sequential(nn.Conv2d(1, 4, 3), nn.Flatten(), nn.Linear(144, num_classes))\n"
+    )
+    arch, command = f"{tmp_path / 'plain_net.py'}:build", ["train", "--data", few, "--epochs", 1]
+    assert adderctl(*command, "--arch", arch, "-o", tmp_path / "cnn").status == 0
+    assert json.loads((tmp_path / "cnn" / "settings.json").read_text())["network"]["layer"] == "conv"
+    command += ["--teacher", tmp_path / "cnn" / "best.pt"]
+    assert adderctl(*command, "--arch", arch, "-o", tmp_path / "same").status == 0
+    command += ["--arch", "resnet8", "-o", tmp_path / "other"]
+    assert "--teacher-arch plain_net.py:build" in adderctl(*command).err
+    assert adderctl(*command, "--teacher-arch", arch).status == 0
+
+
+def test_training_opens_with_what_it_understood(adderctl, photos, tmp_path):
+    command = ["train", "--arch", "resnet8", "--data", photos, "--size", 16, "--preprocess", "CIFAR-10", "--epochs", 1]
+    assert [" ".join(line.split()) for line in adderctl(*command, "-o", tmp_path / "run").err.splitlines()[:7]] == [
+        f"training 16 pictures: {photos}/train",
+        "2 classes: grün (8), red (8)",
+        f"test 4 pictures: {photos}/val",
+        "2 classes: grün (2), red (2)",
+        "size 16x16, RGB",
+        "augmentation shifts of up to 1 px",
+        "device cpu",
+    ]
+
+
+def test_a_run_inside_its_data_is_no_class(adderctl, photos, monkeypatch):
+    monkeypatch.chdir(photos / "train")
+    assert adderctl("train", "--arch", "resnet8", "--data", ".", "--size", 8, "--epochs", 1, "-o", "run").status == 0
+    Image.new("RGB", (4, 4)).save("run/metrics.png")
+    assert adderctl("train", "--resume", "-o", "run", "--json").json["settings"]["class_names"] == ["grün", "red"]
+
+
+def test_validate_scores_the_share_that_train_set_aside(adderctl, tmp_path):
+    digits = open_dataset("digits", "test")
+    np.savez(tmp_path / "all.npz", x=digits.pixels, y=np.array(list("abcdefghij"))[digits.labels])
+    first = train(Request(arch="resnet8", data=tmp_path / "all.npz", overrides={"epochs": 1}), tmp_path / "first")
+    scored = adderctl("validate", first.best, "--data", tmp_path / "all.npz", "--json").json
+    assert (scored["samples"], scored["top1"]) == (72, pytest.approx(first.test_top1))
+
+    other = open_dataset("digits", "train").subset(range(40))
+    np.savez(tmp_path / "other.npz", x=other.pixels, y=np.array(list("abcdefghij"))[other.labels])
+    for source in ("init", "teacher"):
+        request = replace(quick(tmp_path / "other.npz", epochs=1), **{source: first.best})
+        tuned = train(request, tmp_path / source).best
+        assert adderctl("validate", tuned, "--data", tmp_path / "all.npz", "--json").json["samples"] == 72
+        assert "trained on all" in adderctl("validate", tuned, "--data", tmp_path / "other.npz").err
+
+
+def test_named_labels_keep_their_meaning_when_the_test_lacks_a_class(adderctl, tmp_path):
+    digits, names = open_dataset("digits", "test"), np.array(list("0123456789"))
+    x, y, tested = digits.pixels, names[digits.labels], (np.arange(360) >= 200) & (digits.labels > 0)
+    np.savez(tmp_path / "data.npz", x_train=x[:200], y_train=y[:200], x_test=x[tested], y_test=y[tested])
+    result = train(Request(data=tmp_path / "data.npz", init=SAMPLE, overrides={"epochs": 1}), tmp_path / "run")
+    scored = adderctl("validate", result.best, "--data", tmp_path / "data.npz", "--json").json
+    assert scored["top1"] == pytest.approx(result.test_top1) and result.test_top1 > 80
+
+
+@pytest.mark.parametrize("names", ["z123456789", "9876543210", "975x"])
+def test_the_heads_rows_follow_their_names(tmp_path, names):
+    digits = open_dataset("digits", "test").subset(range(40))
+    np.savez(tmp_path / "data.npz", x=digits.pixels, y=np.arange(40) % len(names), class_names=list(names))
+    request = Request(data=tmp_path / "data.npz", init=SAMPLE, overrides={"epochs": 1, "learning_rate": 1e-9})
+    start, tuned = load_model(SAMPLE).model, load_model(train(request, tmp_path / "run").best).model
+    for row, name in enumerate(names):
+        if name.isdigit():
+            torch.testing.assert_close(tuned.fc.weight[row], start.fc.weight[int(name)])
+            torch.testing.assert_close(tuned.bn2.weight[row], start.bn2.weight[int(name)])
+        else:
+            assert (
+                tuned.bn2.weight[row].item() == pytest.approx(1)
+                and not torch.isin(tuned.fc.weight[row], start.fc.weight).any()
+            )
+
+
+@pytest.mark.parametrize("name", ["cifar10-resnet20", "mnist-lenet5"])
+def test_a_ready_models_checkpoint_is_that_model(name, real_data, cifar10_test):
+    test = cifar10_test if "cifar" in name else open_dataset(real_data / "mnist", "test")
+    session, start = Session(name, threads=1), load_start(name, None, None)
+    batch = start.preprocess.normalize(test.images(range(50), start.preprocess))
+    assert (start.model(torch.from_numpy(batch)).argmax(1).numpy() == session.run(batch).argmax(1)).mean() > 0.95
+
+
+def test_fine_tuning_a_ready_model(photos, tmp_path):
+    result = train(Request(data=photos, init="cifar10-resnet20", size=8, overrides={"epochs": 1}), tmp_path / "run")
+    assert (result.settings.network.arch, result.settings.init) == ("resnet20", "cifar10-resnet20")
+
+
+def test_evaluation_takes_no_more_pictures_at_once_than_training(few, tmp_path, monkeypatch):
+    forward, sizes = ResNet.forward, set()
+    monkeypatch.setattr(ResNet, "forward", lambda model, x: sizes.add(len(x)) or forward(model, x))
+    assert train(quick(few, epochs=1, batch_size=4, test_share=0.3, holdout=10), tmp_path).test_top1 is not None
+    assert max(sizes) == 4
+
+
+def test_an_old_run_outlives_a_new_one_that_diverges(few, tmp_path, monkeypatch):
+    train(quick(few, epochs=1), tmp_path)
+    before = contents(tmp_path)
+    monkeypatch.setattr(Trainer, "step", lambda *_: (torch.nan, 0))
+    with pytest.raises(CheckError, match="keeps the earlier run"):
+        train(quick(few), tmp_path, overwrite=True)
+    assert contents(tmp_path) == before
+
+
+def test_resuming_refuses_another_teacher_or_one_changed_picture(adderctl, few, tmp_path):
+    other = train(replace(quick(few, epochs=1), init=SAMPLE), tmp_path / "other").best
+    train(replace(quick(few, epochs=1), teacher=SAMPLE), tmp_path / "run")
+    arrays = dict(np.load(few))
+    arrays["images"][37, 4, 4] ^= 1
+    np.savez(tmp_path / "changed.npz", **arrays)
+    for folder, option, value, cause in (
+        ("run", "--teacher", other, "not the --teacher"),
+        ("other", "--init", other, "not the --init"),
+        ("run", "--data", tmp_path / "changed.npz", "does not hold the pictures"),
+    ):
+        done = adderctl("train", "--resume", option, value, "-o", tmp_path / folder)
+        assert done.status == 2 and cause in done.err
+    moved = shutil.copy(SAMPLE, tmp_path)
+    assert adderctl("train", "--resume", "--teacher", moved, "-o", tmp_path / "run").status == 0
 
 
 @pytest.mark.parametrize(

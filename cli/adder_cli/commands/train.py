@@ -52,11 +52,16 @@ def train(
     preprocess: Annotated[
         str | None, _option("NAME", "Prepare pictures as for this dataset, such as cifar10 or imagenet.")
     ] = None,
-    init: Annotated[Path | None, _option("CHECKPOINT", "Start from these weights, to fine-tune them.")] = None,
+    init: Annotated[
+        Path | None, _option("CHECKPOINT", "Start from these weights, or from a ready model's, to fine-tune them.")
+    ] = None,
     bits: Annotated[
         int | None, _option("N", "With --init: fine-tune for quantizing to this many bits, 4 to 8.")
     ] = None,
     teacher: Annotated[Path | None, _option("CHECKPOINT", "Also learn from this model's predictions.")] = None,
+    teacher_arch: Annotated[
+        str | None, _option("NAME", "The teacher's MODULE:FACTORY, where it is not the student's.")
+    ] = None,
     resume: Annotated[bool, typer.Option("--resume", help="Continue the run in RUN as if never stopped.")] = False,
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace the run in RUN.")] = False,
     device: Annotated[str | None, _option("NAME", "cpu, cuda or mps; cuda where there is one.")] = None,
@@ -85,6 +90,7 @@ def train(
         preprocess=preprocess,
         init=init,
         teacher=teacher,
+        teacher_arch=teacher_arch,
     )
     if not is_leader():
         training.train(request, run, resume=resume, overwrite=overwrite, device=device)

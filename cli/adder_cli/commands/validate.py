@@ -38,12 +38,13 @@ def validate(
     Exits with 1 if a threshold is missed, or if a device disagrees with this machine on more than 1% of the pictures.
     """
     from adder_cli.classifiers import as_reference, open_classifier
-    from adder_cli.commands.bench import device_facts
+    from adder_cli.device_facts import device_facts
     from adder_cli.facts import validation_facts
     from adder_runtime import validation
     from adder_runtime.classify import blank_input, count_classes
-    from adder_runtime.data import open_dataset
     from adder_runtime.data.classes import match_classes
+    from adder_runtime.data.shares import open_for_test
+    from adder_runtime.data.summary import announce
     from adder_runtime.devices import open_target
     from adder_runtime.ready import resolve_model
     from adder_runtime.session import Session
@@ -53,17 +54,16 @@ def validate(
     if not (reference or remote) and (max_drop, min_agreement) != (None, None):
         raise InputError("--max-drop and --min-agreement need a --reference to compare with")
     if report:
-        check_output(report, path, reference and resolve_model(reference), data)
+        check_output(report, path, reference and resolve_model(reference), data, kind="report")
     local = Session(path) if remote else open_classifier(path, threads, arch, shortcut)
     num_classes = count_classes(local)
     baseline = None
     if reference:
         baseline = as_reference(open_classifier(reference, threads, arch, shortcut), local, output.note)
-    dataset = open_dataset(data, "test", class_names=local.info.class_names, notify=output.note)
+    dataset = open_for_test(data, [one.info for one in (local, baseline) if one], limit, output.note)
     dataset = match_classes(dataset, local.info, num_classes)
-    indices = dataset.sample(limit)
-    for note in dataset.notes:
-        output.note(note)
+    indices = range(len(dataset))
+    announce(output.note, {"test": dataset}, local.info.preprocess, device=target)
 
     with open_target(target, output.progress) as device:
         loaded = device.load(path, threads) if remote else None

@@ -1,14 +1,12 @@
 """Matching a dataset's classes to a model's. By name wherever both have names, so that no label can shift."""
 
-import re
-import unicodedata
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from adder_runtime.data.dataset import ArrayDataset, Dataset
+from adder_runtime.data.names import is_numeral, numbers_by_name
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_list
@@ -16,12 +14,13 @@ from adder_runtime.text import format_list
 
 def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Dataset:
     """`dataset`, with labels that count the model's `num_classes` outputs."""
-    refuse_other_kind(dataset, info)
     names = dataset.class_names
-    if names and info.class_names:
-        numbers = _numbers_by_name(dataset, info.class_names)
-        return replace(dataset, labels=np.array(numbers)[dataset.labels], class_names=info.class_names)
-    if names and (dataset.kind or not all(re.fullmatch("[0-9]{1,9}", name) for name in names)):
+    if not names:
+        refuse_other_kind(dataset, info)
+    if info.class_names and (names or all(map(is_numeral, info.class_names))):
+        return match_names(dataset, info.class_names, "the model")
+    if names and (dataset.kind or not all(map(is_numeral, names))):
+        refuse_other_kind(dataset, info)
         if len(names) != num_classes:
             raise InputError(
                 f"the data has {len(names)} classes, and the model has {num_classes} and no names to match them by: "
@@ -37,36 +36,40 @@ def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Datase
     return replace(dataset, labels=labels, class_names=tuple(map(info.label, range(num_classes))))
 
 
+def match_names(dataset: Dataset, known: Sequence[str], owner: str) -> Dataset:
+    """`dataset`, with labels that count the `known` classes, which are those of `owner`."""
+    names = names_of(dataset)
+    numbers = np.array(numbers_by_name(names, known))
+    if unknown := [names[label] for label in np.unique(dataset.labels) if numbers[label] < 0]:
+        if known.count(unknown[0]) > 1:
+            raise InputError(f"{owner} has the class {unknown[0]} twice, so classes cannot be matched by name")
+        raise InputError(
+            f"{dataset.source} has classes that {owner} lacks: {format_list(unknown)}\n"
+            f"The classes of {owner} are: {format_list(known)}"
+        )
+    return replace(dataset, labels=numbers[dataset.labels], class_names=tuple(known))
+
+
+def names_of(dataset: Dataset) -> tuple[str, ...]:
+    """Classes that have only numbers are named by them."""
+    return dataset.class_names or tuple(map(str, range(dataset.num_classes)))
+
+
+def output_numbers(dataset: Dataset, model_names: Sequence[str] | None, outputs: int) -> list[int]:
+    """For each class of the data, the model's output for it, or -1. Without names to go by, equal counts must do."""
+    names = names_of(dataset)
+    if model_names and (dataset.class_names or all(map(is_numeral, model_names))):
+        return numbers_by_name(names, model_names)
+    if len(names) != outputs:
+        return [-1] * len(names)
+    numbers = numbers_by_name(names, [str(number) for number in range(outputs)])
+    return numbers if min(numbers) >= 0 else list(range(outputs))
+
+
 def refuse_other_kind(dataset: Dataset, info: ModelInfo) -> None:
     """Refuse data that the model was plainly not made for, such as MNIST for a CIFAR-10 model."""
-    if dataset.class_names and info.class_names:
-        _numbers_by_name(dataset, info.class_names)
+    if dataset.kind and info.class_names:
+        match_names(dataset, info.class_names, "the model")
     elif isinstance(dataset, ArrayDataset) and dataset.pixels.shape[3] != info.require_preprocess().channels:
         has, takes = ("grey", "colour") if dataset.pixels.shape[3] == 1 else ("colour", "grey")
         raise InputError(f"{dataset.kind or 'the data'} has {has} pictures, but the model is for {takes} ones")
-
-
-def _numbers_by_name(dataset: Dataset, model_names: Sequence[str]) -> list[int]:
-    assert dataset.class_names is not None
-    if tuple(model_names) == dataset.class_names:
-        return list(range(len(model_names)))
-    exact, loose = _unique_numbers(model_names), _unique_numbers([_loosely(name) for name in model_names])
-    numbers = [exact.get(name, loose.get(_loosely(name), -1)) for name in dataset.class_names]
-    if unknown := [dataset.class_names[label] for label in np.unique(dataset.labels) if numbers[label] < 0]:
-        if model_names.count(unknown[0]) > 1:
-            raise InputError(f"the model has the class {unknown[0]} twice, so folders cannot be matched by name")
-        raise InputError(
-            f"{dataset.kind or 'the data'} has classes that the model lacks: {format_list(unknown)}\n"
-            f"The model's classes are: {format_list(model_names)}"
-        )
-    return numbers
-
-
-def _unique_numbers(names: Sequence[str]) -> dict[str, int]:
-    counts = Counter(names)
-    return {name: number for number, name in enumerate(names) if counts[name] == 1}
-
-
-def _loosely(name: str) -> str:
-    """A name without the differences that a folder's name forces or invites: "T-shirt/top" and "t-shirt_top"."""
-    return re.sub(r"[\s_/:-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()

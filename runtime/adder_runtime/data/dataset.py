@@ -1,12 +1,13 @@
 """Labelled pictures, in memory or on disk."""
 
+import hashlib
 import os
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,6 +17,7 @@ from adder_runtime.pictures import DETAIL, read_picture
 from adder_runtime.preprocess import PRESETS, Pixels, Preprocess, Preset, to_picture
 
 Labels = NDArray[np.int64]
+Digests = NDArray[np.uint64]
 Indices = Sequence[int] | NDArray[np.int64]
 _Self = TypeVar("_Self", bound="Dataset")
 
@@ -27,13 +29,15 @@ THREADED_PIXELS = 128 * 128  # smaller pictures spend their time in Python, wher
 class Dataset(ABC):
     """`class_names` is None where the data has only numbers. `kind` is a well-known dataset's key in PRESETS.
 
-    `split` is None for data that is not divided into training and test pictures. `notes` are for the user.
+    `split` is None for data that is not divided into training and test pictures. `source` says where the samples
+    come from, and `notes` what else the user should know.
     """
 
     labels: Labels
     class_names: tuple[str, ...] | None
     kind: str | None = None
     split: str | None = None
+    source: str = "the data"
     notes: tuple[str, ...] = ()
 
     def __len__(self) -> int:
@@ -58,6 +62,14 @@ class Dataset(ABC):
     @abstractmethod
     def subset(self: _Self, indices: Indices) -> _Self:
         """These pictures as a dataset."""
+
+    @abstractmethod
+    def digests(self) -> Digests:
+        """For each sample, a number that depends only on its content."""
+
+    def first(self: _Self, limit: int | None) -> _Self:
+        """The `sample` as a dataset."""
+        return self if limit is None or limit >= len(self) else self.subset(self.sample(limit))
 
     def sample(self, limit: int | None) -> Indices:
         """At most `limit` indices, the same each time. Users' data is often sorted by class; the well-known is not."""
@@ -86,6 +98,10 @@ class ArrayDataset(Dataset):
     """`pixels` is uint8 NHWC at the data's own size, with any strides; it may be read-only."""
 
     pixels: Pixels
+    places: Labels | None = None  # of a subset's pictures, in the user's array
+
+    def describe(self, index: int) -> str:
+        return super().describe(index if self.places is None else self.places[index])
 
     def picture(self, index: int) -> Image.Image:
         return to_picture(self.pixels[index])
@@ -93,9 +109,13 @@ class ArrayDataset(Dataset):
     def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
         return preprocess.fit_batch(self.pixels[np.asarray(indices)])
 
+    def digests(self) -> Digests:
+        return np.fromiter(map(_picture_digest, self.pixels), np.uint64, len(self))
+
     def subset(self, indices: Indices) -> "ArrayDataset":
         chosen = np.asarray(indices, np.int64)
-        return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen])
+        places = chosen if self.places is None else self.places[chosen]
+        return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen], places=places)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -117,9 +137,33 @@ class FolderDataset(Dataset):
     def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
         return read_fitted([self.path(index) for index in indices], preprocess)
 
+    def digests(self) -> Digests:
+        """Of the decoded pixels, so that a copy in another format or with other tags is still known."""
+        digests = np.empty(len(self), np.uint64)
+        with ThreadPoolExecutor(DECODING_THREADS) as pool:
+            for start in range(0, len(self), 256):
+                first = self.picture(start)
+                spread = pool.map if first.width * first.height >= THREADED_PIXELS else map
+                chosen = range(len(self))[start : start + 256]
+                digests[chosen] = list(spread(lambda index: _picture_digest(np.asarray(self.picture(index))), chosen))
+        return digests
+
     def subset(self, indices: Indices) -> "FolderDataset":
         chosen = np.asarray(indices, np.int64)
         return replace(self, files=[self.files[index] for index in chosen], labels=self.labels[chosen])
+
+
+def digest(*arrays: NDArray[Any]) -> int:
+    content = hashlib.sha256()
+    for array in arrays:
+        content.update(np.ascontiguousarray(array).data)
+    return int.from_bytes(content.digest()[:8], "little")
+
+
+def _picture_digest(pixels: Pixels) -> int:
+    """Grey counts as RGB, which it is often saved as."""
+    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
+    return digest(*(planes if len(planes) == 3 else [planes[0]] * 3))
 
 
 def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:

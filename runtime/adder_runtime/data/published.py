@@ -6,7 +6,7 @@ from pathlib import Path
 
 from adder_runtime.data import cifar, mnist
 from adder_runtime.data.dataset import ArrayDataset
-from adder_runtime.data.folders import subfolders
+from adder_runtime.data.listing import subfolders
 
 Reader = Callable[[Path, str], ArrayDataset]
 

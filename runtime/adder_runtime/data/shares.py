@@ -1,0 +1,122 @@
+"""Which samples serve for training, for calibration and for the test. No sample serves for training and the test.
+
+Samples are told apart by their content, so the shares stay the same when files are moved, renamed or copied.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from adder_runtime.data.classes import match_names
+from adder_runtime.data.dataset import Dataset, Digests, Labels
+from adder_runtime.data.opening import Notify, open_dataset, print_note
+from adder_runtime.data.seen import Mask, Seen
+from adder_runtime.errors import InputError, MissingSplitError
+from adder_runtime.files import StrPath
+from adder_runtime.metadata import ModelInfo
+
+TEST_SHARE = 0.2
+MOST_SET_ASIDE = 5000
+SEARCHED_FOR_EACH = 50  # under a limit, so that a huge folder need not be read whole
+
+
+@dataclass(frozen=True)
+class Division:
+    """`seen` is the record for a model that trains on `train`, whose samples have these `digests`."""
+
+    train: Dataset
+    test: Dataset | None
+    digests: Digests
+    seen: Seen
+
+
+def open_for_training(
+    data: StrPath, seen_before: Seen, test_share: float = TEST_SHARE, notify: Notify = print_note
+) -> Division:
+    """Both splits. Where the data has no test split, `test_share` of each class is set aside as one.
+
+    `seen_before` is what the starting weights and the teacher trained on, which cannot be a test either.
+    """
+    train = open_dataset(data, "train", notify=notify)
+    try:
+        test = open_dataset(data, "test", notify=notify) if train.split else None
+    except MissingSplitError:
+        test = None
+    if test is None:
+        return _set_aside(train, seen_before, test_share)
+    if train.class_names:
+        test = match_names(test, train.class_names, "the training split")
+    elif test.num_classes > train.num_classes:
+        raise InputError(f"the test split has the label {test.num_classes - 1}, which the training split lacks")
+    digests, test_digests = train.digests(), test.digests()
+    # Copies that are in both splits get a filter of their own, which is exact however large the training set is.
+    seen = seen_before.plus(digests) | Seen.of(np.intersect1d(digests, test_digests))
+    test = _without(test, seen.holds(test_digests))
+    return Division(train, test if len(test) else None, digests, seen)
+
+
+def open_for_test(
+    data: StrPath, models: Sequence[ModelInfo], limit: int | None = None, notify: Notify = print_note
+) -> Dataset:
+    """At most `limit` test samples that none of the `models` trained on. The first one's classes guide the reading."""
+    seen, class_names = Seen.by(*(model.provenance for model in models)), models[0].class_names
+    missing = None
+    try:
+        test = open_dataset(data, "test", class_names=class_names, notify=notify)
+    except MissingSplitError as error:
+        if not seen:
+            raise
+        test, missing = open_dataset(data, "train", class_names=class_names, notify=notify), error
+    if not seen:
+        unknown = ("The model has no record of what it trained on, so all of this undivided data is scored.",)
+        return replace(test.first(limit), notes=test.notes + (() if test.split else unknown))
+    test = test.first(limit and SEARCHED_FOR_EACH * limit)
+    trained_on = seen.holds(test.digests())
+    if missing and not trained_on.any():
+        raise missing
+    if trained_on.all():
+        raise InputError(
+            f"the model trained on all that {test.source} holds, so a score would mislead: give other data"
+        )
+    return _without(test, trained_on).first(limit)
+
+
+def open_for_calibration(data: StrPath, model: ModelInfo, notify: Notify = print_note) -> Dataset:
+    """The training split, labelled or not, and without the share that training set aside as the test."""
+    train = open_dataset(data, "train", class_names=model.class_names, need_labels=False, notify=notify)
+    seen = Seen.by(model.provenance)
+    if train.kind or not seen:
+        return train
+    train = train.first(MOST_SET_ASIDE)
+    trained_on = seen.holds(train.digests())
+    return train.subset(np.flatnonzero(trained_on)) if trained_on.mean() >= 0.5 else train
+
+
+def _set_aside(whole: Dataset, seen_before: Seen, share: float) -> Division:
+    digests = whole.digests()
+    aside = _share_of_each_class(digests, whole.labels, seen_before.holds(digests), share)
+    seen = seen_before.plus(digests[~aside])
+    train = whole.subset(np.flatnonzero(~aside))
+    test = whole.subset(np.flatnonzero(aside & ~seen.holds(digests)))  # the very ones that open_for_test will find
+    test = replace(test, source="set aside from each class, since the data has no test split", notes=())
+    return Division(train, test if len(test) else None, digests[~aside], seen)
+
+
+def _share_of_each_class(digests: Digests, labels: Labels, barred: Mask, share: float) -> Mask:
+    """The lowest digests of each class, with all their copies. Each class keeps something to train on."""
+    share = min(share, MOST_SET_ASIDE / len(digests))
+    order = np.argsort(labels, kind="stable")
+    chosen = [digests[:0]]
+    for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if share else ():
+        distinct = len(np.unique(digests[members]))
+        count = min(max(round(share * distinct), 1), distinct - 1)
+        chosen.append(np.unique(digests[members[~barred[members]]])[:count])
+    return np.isin(digests, np.concatenate(chosen))
+
+
+def _without(test: Dataset, trained_on: Mask) -> Dataset:
+    if not trained_on.any():
+        return test
+    note = f"Left out of the test, having been trained on: {trained_on.sum():,} of {len(test):,}"
+    return replace(test.subset(np.flatnonzero(~trained_on)), notes=(*test.notes, note))
