@@ -84,3 +84,23 @@ def test_bad_arguments_are_refused(arguments):
             adder.Muon([{"params": parameters, **arguments}])
         with pytest.raises(kind, match="empty"):
             adder.Muon([])
+
+
+@pytest.mark.parametrize("rank", [1, 5, 64])
+@pytest.mark.parametrize("coarse", [False, True])
+def test_the_step_is_five_rounds_of_the_polynomial_even_at_low_rank(rank, coarse):
+    torch.manual_seed(0)
+    gradient = torch.randn(64, rank) @ torch.randn(rank, 900)
+    left, values, right = torch.linalg.svd(gradient.double() / gradient.norm(), full_matrices=False)
+    for _ in range(5):
+        values = 3.4445 * values - 4.7750 * values**3 + 2.0315 * values**5
+    expected = (left * values) @ right
+    torch.set_float32_matmul_precision("medium" if coarse else "highest")
+    try:
+        with torch.autocast("cpu", enabled=coarse):
+            update = first_update(adder.AdderLinear(900, 64), gradient)
+    finally:
+        torch.set_float32_matmul_precision("highest")
+    assert update.square().mean().sqrt().item() == pytest.approx(0.2, rel=0.2 if coarse else 0.01)
+    if not coarse:
+        assert_close(update / update.norm(), expected / expected.norm(), 0.01)
