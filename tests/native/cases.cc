@@ -158,6 +158,12 @@ void fill(Case& test, Random& random) {
   if (!gradient && !random.one_in(3)) test.padding = draw(spec.in_channels, input);
   if (test.reads[0] || gradient) test.residuals[0] = draw(test.outputs(), input);
   if (test.reads[1]) test.residuals[1] = draw(test.outputs(), input);
+  if (spec.activation == Activation::kSlopes) {
+    for (int64_t i = 0; i < spec.out_channels; ++i) test.activation.push_back(random.pick({0.f, 0.5f, random.real(2)}));
+  } else if (spec.activation == Activation::kCurve) {
+    test.activation = {3, -0.5f, 1 / 6.f, 0, 0, 0, 0};
+    for (int i = random.pick({3, 6, 7, 7}); i < kCurveValues; ++i) test.activation[i] = random.real(powf(3, -i));
+  }
   if (spec.byte_input || !non_finite) return;
   for (Values* values : {&test.x, &test.x, &test.x, &test.residuals[0], &test.residuals[1]}) {
     if (values->empty()) continue;
@@ -192,6 +198,9 @@ Case make_case(uint64_t seed) {
     spec.narrowing = {int16_t(random.pick({0, 0, 1, 100, 128, 255})), int16_t(multiplier), int16_t(limit)};
   }
   if (spec.reduction == Reduction::kAdder && spec.byte_input && seed % 8) choose_levels(spec, random);
+  if (spec.byte_input && spec.byte_output && spec.has_weights() && !spec.branch && random.one_in(2)) {
+    spec.activation = random.pick({Activation::kSlopes, Activation::kCurve, Activation::kCurve});
+  }
   if (!spec.byte_output && random.one_in(3)) spec.min = 0;
   if (!spec.byte_output && random.one_in(3)) spec.max = 200;
   choose_shape(test, random);
@@ -219,6 +228,12 @@ std::vector<float> make_coefficients(const Case& test, const Values& sums, Rando
     fit(kBranchScale, kBranchBias);
     if (test.reads[0]) at(kFirstWeight) = random.pick({0.5f, -0.5f, 1.f, random.real(1)});
     if (test.reads[1]) at(kSecondWeight) = random.pick({0.5f, -0.5f, -1.f, random.real(1)});
+    if (test.spec.activation == Activation::kNone) continue;
+    // An activation bends near zero.
+    for (Coefficient row : {kScale, kBias, kFirstWeight, kSecondWeight}) at(row) /= 32;
+    at(kBias) -= 4;
+    at(kBranchScale) = random.pick({32.f, random.real(64)});
+    at(kBranchBias) = random.pick({0.5f, 100.f});
   }
   return table;
 }
@@ -240,5 +255,6 @@ std::string Case::describe() const {
          pair(", kernel ", &Axis::kernel) + pair(", stride ", &Axis::stride) + pair(", dilation ", &Axis::dilation) +
          pair(", padding ", &Axis::padding) + number(", bits ", spec.weight_bits) +
          number(", levels ", spec.has_levels) + number(" to ", spec.narrowing.limit) +
-         number(", relu ", spec.input_relu) + number(", residuals ", reads[0]) + number(" ", reads[1]);
+         number(", activation ", int(spec.activation)) + number(", relu ", spec.input_relu) +
+         number(", residuals ", reads[0]) + number(" ", reads[1]);
 }

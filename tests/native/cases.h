@@ -40,7 +40,8 @@ struct Case {
   adderctl::LayerSpec spec;
   adderctl::Tensors sizes = {1, 1, 1, 1, 1, nullptr, {}, nullptr, nullptr};
   bool reads[2] = {};
-  bool exact = true;                         // no sum of these values rounds, in any order
+  bool exact = true;  // no sum of these values rounds, in any order
+  std::vector<float> activation;
   Values x, weights, padding, residuals[2];  // no padding means zeros
 
   int64_t taps() const;

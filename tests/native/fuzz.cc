@@ -6,7 +6,7 @@
 #include "../../runtime/runner/message.h"
 #include "adderctl.h"
 #include "fake_ort.h"
-#include "hosts/node.h"
+#include "hosts/operator.h"
 
 using namespace adderctl;
 
@@ -39,7 +39,14 @@ class NodeMaker {
  public:
   NodeMaker(const Operator& op, FuzzedDataProvider& data) : op_(op), data_(data) {
     node.name = rarely() ? std::string(1000, '%') : "fuzzed";
-    op.planes ? make_planes() : make_layer();
+    const std::string name = op.name;
+    if (name == "QuantizePlanes") {
+      make_planes();
+    } else if (name == "QChannelGate") {
+      make_gate();
+    } else {
+      make_layer(op.form);
+    }
     if (rarely()) node.inputs.resize(between(0, node.inputs.size()));
   }
 
@@ -70,7 +77,7 @@ class NodeMaker {
 
   OrtValue& add_input(std::vector<int64_t> shape) {
     OrtValue value;
-    value.type = rarely() ? ort::ElementType(between(1, 3)) : op_.input_type(node.inputs.size());
+    value.type = rarely() ? ort::ElementType(between(1, 3)) : op_.inputs[node.inputs.size()];
     value.present = !rarely();
     value.constant = !rarely();
     if (rarely()) shape.resize(between(0, 6), 1);
@@ -95,8 +102,16 @@ class NodeMaker {
     add_input({2, channels});
   }
 
-  void make_layer() {
-    const bool mean = op_.reduction == Reduction::kMean, pool = mean || op_.reduction == Reduction::kMaximum;
+  void make_gate() {
+    const int64_t batch = size(0, 3), channels = size(1, 70);
+    add_input({batch, size(0, 5), size(0, 5), channels});
+    add_input({batch, 1, 1, channels});
+    add_input({3, channels});
+    add_input({256});
+  }
+
+  void make_layer(const LayerForm& form) {
+    const bool mean = form.reduction == Reduction::kMean, pool = mean || form.reduction == Reduction::kMaximum;
     const int64_t groups = size(1, pool ? 70 : 3), inputs = pool ? 1 : size(1, 20), outputs = pool ? 1 : size(1, 70);
     const std::vector<int64_t> x = {size(0, 3), size(1, 9), size(1, 9), product(groups, inputs)};
     std::vector<int64_t> y = {x[0], 1, 1, product(groups, outputs)}, kernel, strides, dilations, pads(4);
@@ -112,7 +127,7 @@ class NodeMaker {
       taps = product(taps, kernel[axis]);
     }
     depth = product(taps, inputs);
-    const int64_t bits = op_.reduction == Reduction::kAdder && op_.byte_input ? size(op_.levels ? 4 : 1, 8) : 8;
+    const int64_t bits = form.reduction == Reduction::kAdder && form.byte_input ? size(form.has_levels ? 4 : 1, 8) : 8;
     const int64_t middle = usually(between(0, 15));
     std::vector<int64_t> levels = {0, usually(between(0, 1) ? middle : 0), middle, usually(15)};
     if (data_.ConsumeBool()) levels = {levels[1], levels[3]};
@@ -138,8 +153,9 @@ class NodeMaker {
       if (!data_.ConsumeBool()) std::fill_n(coefficients.bytes.begin() + row * row_bytes, row_bytes, 0);
     }
     if (!mean) add_input({x[3]});
-    const int64_t weight_bits = product(y[3], depth, op_.levels ? levels.size() / 2 : bits);
+    const int64_t weight_bits = product(y[3], depth, form.has_levels ? levels.size() / 2 : bits);
     if (!pool) add_input({weight_bits / 8 + (weight_bits % 8 != 0)});
+    if (form.activation != Activation::kNone) add_input({form.activation == Activation::kCurve ? kCurveValues : y[3]});
   }
 
   const Operator& op_;
@@ -176,7 +192,7 @@ void fuzz_node(FuzzedDataProvider& data) {
   const Operator& op = *reinterpret_cast<const Operator*>(handle);
   const NodeMaker made(op, data);
   const std::vector<uint8_t> best = run_node(handle, made, "", data.ConsumeIntegral<uint8_t>() - 245);
-  if (best.empty() || !op.byte_input) return;
+  if (best.empty() || op.inputs[kX] != ort::kUint8) return;
   const std::vector<uint8_t> portable = run_node(handle, made, "portable", 0);
   require(portable.empty() || portable == best, "integer kernels agree bit for bit");
 }

@@ -104,9 +104,12 @@ class Inputs {
         b_(encode(test.residuals[1], bits_), touch),
         weights_(encode(test.weights, test.spec.byte_input ? test.spec.weight_bits : 32), touch),
         padding_(encode(test.padding, bits_), touch),
-        coefficients_(coefficients, touch) {}
+        coefficients_(coefficients, touch),
+        activation_(test.activation, touch) {}
 
-  LayerConstants constants() const { return {weights_.data(), padding_.data(), coefficients_.data<float>()}; }
+  LayerConstants constants() const {
+    return {weights_.data(), padding_.data(), coefficients_.data<float>(), activation_.data<float>()};
+  }
 
   // Both outputs, joined. They start out different for each end, so that one which is never written shows.
   Bytes run(const Layer& layer, int64_t threads) const {
@@ -129,7 +132,7 @@ class Inputs {
   const Case& test_;
   const Touch touch_;
   const int bits_;
-  const Guarded x_, a_, b_, weights_, padding_, coefficients_;
+  const Guarded x_, a_, b_, weights_, padding_, coefficients_, activation_;
 };
 
 bool check_layer(uint64_t seed, const std::vector<const KernelSet*>& sets) {
@@ -195,6 +198,35 @@ bool check_planes(uint64_t seed, const std::vector<const KernelSet*>& sets) {
   return true;
 }
 
+bool check_gate(uint64_t seed, const std::vector<const KernelSet*>& sets) {
+  Random random(seed);
+  const size_t channels = random.between(1, 140), pixels = random.between(1, 9);
+  Bytes x(pixels * channels), codes(channels);
+  std::vector<float> gates(256), table(3 * channels + kSlackBytes / sizeof(float));
+  for (Bytes* bytes : {&x, &codes}) {
+    for (uint8_t& byte : *bytes) byte = uint8_t(random.between(0, 255));
+  }
+  for (float& gate : gates) gate = random.pick({0.f, 0.5f, 1.f, random.real(1)});
+  for (size_t i = 0; i < table.size(); ++i) table[i] = random.pick({1.f, random.real(i < channels ? 2 : 100), 1e12f});
+  std::vector<Range> expected;
+  for (size_t i = 0; i < x.size(); ++i) {
+    const float *column = &table[i % channels], gate = gates[codes[i % channels]];
+    const float code = reference_code(fmaf(x[i], gate * column[0], fmaf(gate, column[channels], column[2 * channels])));
+    expected.push_back({code, code});
+  }
+  for (Touch touch : {Touch::kStart, Touch::kEnd}) {
+    const Guarded input(x, touch), gate_codes(codes, touch);
+    for (const KernelSet* set : sets) {
+      current = "seed " + std::to_string(seed) + " on " + set->name + ": gate";
+      const Guarded output(x.size(), touch, 0x55);
+      set->gate({input.data(), gate_codes.data(), gates.data(), &table[0], &table[channels], &table[2 * channels],
+                 pixels, channels, output.data()});
+      if (!matches(output.copy(), true, expected)) return false;
+    }
+  }
+  return true;
+}
+
 }  // namespace
 
 int main(int count, char** arguments) {
@@ -204,7 +236,7 @@ int main(int count, char** arguments) {
   for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) signal(number, report_crash);
   int failures = 0;
   for (uint64_t seed = first; seed < first + cases && failures < 20; ++seed) {
-    failures += !check_layer(seed, sets) || !check_planes(seed, sets);
+    failures += !check_layer(seed, sets) || !check_planes(seed, sets) || !check_gate(seed, sets);
   }
   printf("%d failures in %d cases on", failures, int(cases));
   for (const KernelSet* set : sets) printf(" %s", set->name);

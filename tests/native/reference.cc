@@ -94,6 +94,14 @@ float reference_output(const Case& test, const std::vector<float>& coefficients,
   float y = branch ? fmaf(sum, at(kBranchScale), at(kBranchBias)) : fmaf(sum, at(kScale), at(kBias));
   if (!branch && test.reads[0]) y = fmaf(float(test.residuals[0][index]), at(kFirstWeight), y);
   if (!branch && test.reads[1]) y = fmaf(float(test.residuals[1][index]), at(kSecondWeight), y);
+  if (test.spec.activation == Activation::kSlopes) {
+    y = fmaf(y < 0 ? test.activation[channel] * y : y, at(kBranchScale), at(kBranchBias));
+  } else if (test.spec.activation == Activation::kCurve) {
+    const float t = fminf(fabsf(y), test.activation[0]);
+    float polynomial = 0;
+    for (int power = kCurveValues - 1; power > 0; --power) polynomial = fmaf(polynomial, t, test.activation[power]);
+    y = fmaf(fmaf(polynomial, t, fmaxf(y, 0)), at(kBranchScale), at(kBranchBias));
+  }
   if (test.spec.byte_output) return reference_code(y);
   return branch ? y : float(clamp(y, test.spec.min, test.spec.max));
 }

@@ -3,8 +3,9 @@
 
 namespace adderctl {
 
-extern const Algorithm kSparse, kFloatDepthwise, kDirect, kWindowMaximum, kImageMean;
+extern const Algorithm kTable, kSparse, kFloatDepthwise, kDirect, kWindowMaximum, kImageMean;
 
-const Algorithm* const kAlgorithms[] = {&kSparse, &kFloatDepthwise, &kDirect, &kWindowMaximum, &kImageMean, nullptr};
+const Algorithm* const kAlgorithms[] = {&kTable,         &kSparse,    &kFloatDepthwise, &kDirect,
+                                        &kWindowMaximum, &kImageMean, nullptr};
 
 }  // namespace adderctl

@@ -12,27 +12,46 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
     reads_residual_[0] |= *coefficient(kFirstWeight, channel) != 0;
     reads_residual_[1] |= *coefficient(kSecondWeight, channel) != 0;
   }
+  if (spec.activation == Activation::kNone) return nullptr;
+
+  const bool curve = spec.activation == Activation::kCurve;
+  const size_t activation_bytes = (curve ? kCurveValues : spec.out_channels) * sizeof(float);
+  if (!activation_.allocate_zeros(activation_bytes + kCacheLine)) return kOutOfMemory;
+  memcpy(activation_.data(), constants.activation, activation_bytes);
+  shape_ = curve ? kParabola : kSloped;
+  for (int i = 3; curve && i < kCurveValues; ++i) {
+    if (constants.activation[i] != 0) shape_ = kCurved;
+  }
   return nullptr;
+}
+
+FinishArgs Finishing::args(int64_t channel) const {
+  FinishArgs args;
+  args.scale = coefficient(kScale, channel);
+  args.bias = coefficient(kBias, channel);
+  args.activation = activation_.data<float>() + (shape_ == kSloped ? channel : 0);
+  args.grid_scale = coefficient(kBranchScale, channel);
+  args.grid_bias = coefficient(kBranchBias, channel);
+  args.stride = spec_->out_channels;
+  args.min = spec_->min;
+  args.max = spec_->max;
+  return args;
 }
 
 void Finishing::apply(const Tensors& tensors, const SumBlock& sums) const {
   const LayerSpec& spec = *spec_;
-  const auto& by_residual_count = kernels_->finish[spec.byte_input][spec.byte_output];
+  const auto& by_residual_count =
+      shape_ == kStraight ? kernels_->finish[spec.byte_input][spec.byte_output] : kernels_->activate[shape_];
   const int64_t panel = kPanelBlocks * kernels_->lanes;
   for (int64_t done = 0; done < sums.channels; done += panel) {
     const int64_t channel = sums.first_channel + done, element = sums.first_pixel * spec.out_channels + channel;
     const int64_t input_offset = element * (spec.byte_input ? 1 : 4), offset = element * (spec.byte_output ? 1 : 4);
-    FinishArgs args;
+    FinishArgs args = this->args(channel);
     args.sums = sums.values + done;
     args.sums_stride = sums.stride;
     args.pixel_count = sums.pixel_count;
     args.channels = lesser(panel, sums.channels - done);
-    args.scale = coefficient(kScale, channel);
-    args.bias = coefficient(kBias, channel);
     args.output = static_cast<uint8_t*>(tensors.output) + offset;
-    args.stride = spec.out_channels;
-    args.min = spec.min;
-    args.max = spec.max;
     int residuals = 0;
     for (int i = 0; i < 2; ++i) {
       if (!reads_residual(i)) continue;

@@ -15,6 +15,9 @@ struct SumBlock {
 class Finishing {
  public:
   Error prepare(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels);
+  // For channels from this one on. The tensors are still to be filled in.
+  FinishArgs args(int64_t channel) const;
+  Shape shape() const { return shape_; }
   void apply(const Tensors& tensors, const SumBlock& sums) const;
 
   // A residual whose weights are all zero is never read.
@@ -27,7 +30,8 @@ class Finishing {
 
   const LayerSpec* spec_ = nullptr;
   const KernelSet* kernels_ = nullptr;
-  Buffer coefficients_;
+  Buffer coefficients_, activation_;
+  Shape shape_ = kStraight;
   bool reads_residual_[2] = {};
 };
 

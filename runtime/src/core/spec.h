@@ -20,6 +20,13 @@ enum class Reduction {
   kMean,  // over the whole image
 };
 
+// What follows the sums and residuals, on bytes. The branch's scale and bias then put it on the output's grid.
+enum class Activation {
+  kNone,
+  kSlopes,  // v < 0 ? slope * v : v
+  kCurve,   // max(v, 0) + a polynomial of min(|v|, limit)
+};
+
 // The rows of a layer's coefficients, which have one column for each output channel.
 enum Coefficient { kScale, kBias, kFirstWeight, kSecondWeight, kBranchScale, kBranchBias, kCoefficientCount };
 
@@ -40,6 +47,7 @@ struct LayerSpec {
   // With levels, a stored weight has one or two bits, and picks one of them.
   bool has_levels = false;
   uint8_t levels[4] = {};
+  Activation activation = Activation::kNone;
   float min = -__builtin_inff(), max = __builtin_inff();
 
   int64_t taps() const { return rows.kernel * columns.kernel; }
@@ -56,6 +64,7 @@ struct LayerConstants {
   const void* weights;  // [out_channels][rows][columns][in_channels / groups]; bytes are a little-endian bit stream
   const void* padding;  // one value for each input channel, or null for zeros
   const float* coefficients;
+  const float* activation = nullptr;  // a slope for each output channel, or the curve
 };
 
 // The value of each weight of a layer on bytes.

@@ -1,51 +1,44 @@
-// One node of an ONNX graph: what docs/operators.md specifies, checked and bound to a Layer.
+// Binds a class to ONNX Runtime's callbacks. The class has two methods, which report failures through the reader:
+//   void load(Reader&)             once, with the node's attributes and initializers
+//   void compute(Reader&) const    for each run; several threads may call it at once
 #pragma once
 
-#include "core/layer.h"
-#include "ort_abi.h"
+#include "hosts/reader.h"
 
 namespace adderctl {
 
-enum Input { kX, kFirstResidual, kSecondResidual, kCoefficients, kPadding, kWeights };
-
-struct Operator {
-  ort::CustomOp callbacks;  // first, so that ONNX Runtime's pointer is ours
-  const char* name;
-  Reduction reduction;
-  bool byte_input, byte_output, branch;
-  bool levels;  // W picks among two or four levels
-  bool planes;  // QuantizePlanes, whose inputs are X and the coefficients
-
-  size_t input_count() const;
-  ort::ElementType input_type(size_t index) const;
+template <class Body>
+struct Node : OnHeap {
+  NodeIdentity identity;
+  Body body;
 };
 
-class Node : public OnHeap {
- public:
-  Node(const Operator& op, ort::Api api) : op_(op), api_(api) {}
-
-  OrtStatus* load(const OrtKernelInfo* info);
-  OrtStatus* compute(OrtKernelContext* context) const;
-
- private:
-  class Reader;
-
-  bool all_finite(const void* floats, int64_t count) const;
-  static void load_levels(Reader& reader, LayerSpec& spec);
-  void load_layer(Reader& reader);
-  void load_planes(Reader& reader);
-  void compute_layer(Reader& reader) const;
-  void compute_planes(Reader& reader) const;
-
-  const Operator& op_;
-  const ort::Api api_;
-  const KernelSet* kernels_ = nullptr;
-  Buffer name_;
-  Layer layer_;
-  int64_t end_padding_[2] = {};
-  // QuantizePlanes.
-  Buffer plane_coefficients_;
-  int64_t plane_count_ = 0;
-};
+template <class Body>
+constexpr ort::CustomOp callbacks_of() {
+  using Op = const OrtCustomOp*;
+  ort::CustomOp callbacks = {};
+  callbacks.CreateKernelV2 = [](Op op, const OrtApi* table, const OrtKernelInfo* info, void** result) {
+    const ort::Api api = {table};
+    auto* node = new Node<Body>();
+    OrtStatus* status =
+        node ? node->identity.load(Operator::of(op), api, info) : api.CreateStatus(ort::kFail, kOutOfMemory);
+    if (!status) {
+      Reader reader(node->identity, info, nullptr);
+      node->body.load(reader);
+      status = reader.status();
+    }
+    if (status) delete node;
+    *result = status ? nullptr : node;
+    return status;
+  };
+  callbacks.KernelComputeV2 = [](void* erased, OrtKernelContext* context) {
+    const auto& node = *static_cast<const Node<Body>*>(erased);
+    Reader reader(node.identity, nullptr, context);
+    node.body.compute(reader);
+    return reader.status();
+  };
+  callbacks.KernelDestroy = [](void* node) { delete static_cast<Node<Body>*>(node); };
+  return callbacks;
+}
 
 }  // namespace adderctl

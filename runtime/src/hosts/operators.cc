@@ -1,66 +1,103 @@
 // The list of operators, and their registration with ONNX Runtime.
 #include <pthread.h>
+#include <stdio.h>
 
 #include "adderctl.h"
-#include "hosts/node.h"
+#include "hosts/operator.h"
 
 namespace adderctl {
 namespace {
 
-const Operator& self(const OrtCustomOp* op) { return *reinterpret_cast<const Operator*>(op); }
+struct Family {
+  const char* name;
+  Reduction reduction;
+  bool has_levels;
+};
+constexpr Family kFamilies[] = {{"AdderConv", Reduction::kAdder, false},
+                                {"LevelAdderConv", Reduction::kAdder, true},
+                                {"DenseConv", Reduction::kProduct, false},
+                                {"WindowMax", Reduction::kMaximum, false},
+                                {"ImageMean", Reduction::kMean, false}};
 
-OrtStatus* create_node(const OrtCustomOp* op, const OrtApi* table, const OrtKernelInfo* info, void** result) {
-  const ort::Api api = {table};
-  Node* node = new Node(self(op), api);
-  OrtStatus* status = node ? node->load(info) : api.CreateStatus(ort::kFail, kOutOfMemory);
-  if (status) delete node;
-  *result = status ? nullptr : node;
-  return status;
-}
+struct Precision {
+  const char *prefix, *suffix;
+  bool byte_input, byte_output;
+};
+constexpr Precision kPrecisions[] = {
+    {"", "", false, false}, {"", "ToBytes", false, true}, {"Q", "", true, true}, {"Q", "ToFloat", true, false}};
 
-constexpr ort::CustomOp make_callbacks() {
-  using Op = const OrtCustomOp*;
-  ort::CustomOp callbacks = {};
-  callbacks.version = ort::kApiVersion;
-  callbacks.GetName = [](Op op) { return self(op).name; };
-  callbacks.GetExecutionProviderType = [](Op) -> const char* { return nullptr; };
-  callbacks.GetInputTypeCount = [](Op op) { return self(op).input_count(); };
-  callbacks.GetInputType = [](Op op, size_t index) { return self(op).input_type(index); };
-  callbacks.GetInputCharacteristic = [](Op, size_t) { return ort::kRequired; };
-  callbacks.GetInputMemoryType = [](Op, size_t) { return ort::kDefaultMemory; };
-  callbacks.GetOutputTypeCount = [](Op op) -> size_t { return self(op).branch ? 2 : 1; };
-  callbacks.GetOutputType = [](Op op, size_t) { return self(op).byte_output ? ort::kUint8 : ort::kFloat; };
-  callbacks.GetOutputCharacteristic = callbacks.GetInputCharacteristic;
-  callbacks.CreateKernelV2 = create_node;
-  callbacks.KernelComputeV2 = [](void* node, OrtKernelContext* context) {
-    return static_cast<const Node*>(node)->compute(context);
-  };
-  callbacks.KernelDestroy = [](void* node) { delete static_cast<Node*>(node); };
-  return callbacks;
-}
+struct Ending {
+  const char* suffix;
+  bool branch;
+  Activation activation;
+};
+constexpr Ending kEndings[] = {{"", false, Activation::kNone},
+                               {"WithBranch", true, Activation::kNone},
+                               {"WithSlopes", false, Activation::kSlopes},
+                               {"WithCurve", false, Activation::kCurve}};
 
-constexpr ort::CustomOp kCallbacks = make_callbacks();
+class Operators {
+ public:
+  void list() {
+    using namespace ort;
+    count_ = 0;
+    add({kPlanesNode, "QuantizePlanes", {kFloat, kFloat}, {kUint8}, {}});
+    add({kGateNode, "QChannelGate", {kUint8, kUint8, kFloat, kFloat}, {kUint8}, {}});
+    for (const Family& family : kFamilies) {
+      for (const Precision& precision : kPrecisions) {
+        for (const Ending& ending : kEndings) add_layer(family, precision, ending);
+      }
+    }
+  }
 
-// clang-format off
-#define ADDERCTL_EACH_PRECISION(name, suffix, reduction, branch)           \
-  {kCallbacks, name suffix, reduction, false, false, branch, false, false},          \
-  {kCallbacks, name "ToBytes" suffix, reduction, false, true, branch, false, false}, \
-  {kCallbacks, "Q" name suffix, reduction, true, true, branch, false, false},        \
-  {kCallbacks, "Q" name "ToFloat" suffix, reduction, true, false, branch, false, false}
-// clang-format on
-#define ADDERCTL_EACH_VARIANT(name, reduction) \
-  ADDERCTL_EACH_PRECISION(name, "", reduction, false), ADDERCTL_EACH_PRECISION(name, "WithBranch", reduction, true)
+  const Operator* begin() const { return all_; }
+  const Operator* end() const { return all_ + count_; }
 
-constexpr Operator kOperators[] = {
-    ADDERCTL_EACH_VARIANT("AdderConv", Reduction::kAdder),
-    ADDERCTL_EACH_VARIANT("DenseConv", Reduction::kProduct),
-    ADDERCTL_EACH_VARIANT("WindowMax", Reduction::kMaximum),
-    ADDERCTL_EACH_VARIANT("ImageMean", Reduction::kMean),
-    {kCallbacks, "QLevelAdderConv", Reduction::kAdder, true, true, false, true, false},
-    {kCallbacks, "QLevelAdderConvWithBranch", Reduction::kAdder, true, true, true, true, false},
-    {kCallbacks, "QLevelAdderConvToFloat", Reduction::kAdder, true, false, false, true, false},
-    {kCallbacks, "QLevelAdderConvToFloatWithBranch", Reduction::kAdder, true, false, true, true, false},
-    {kCallbacks, "QuantizePlanes", Reduction::kProduct, false, true, false, false, true},
+ private:
+  void add_layer(const Family& family, const Precision& precision, const Ending& ending) {
+    const bool mean = family.reduction == Reduction::kMean, pools = mean || family.reduction == Reduction::kMaximum;
+    const bool activates = ending.activation != Activation::kNone;
+    if (family.has_levels && !precision.byte_input) return;
+    if (activates && (pools || !precision.byte_input || !precision.byte_output)) return;
+
+    Operator op = {kLayerNode,
+                   "",
+                   {},
+                   {},
+                   {family.reduction, family.has_levels, precision.byte_input, precision.byte_output, ending.branch,
+                    ending.activation}};
+    snprintf(op.name, sizeof op.name, "%s%s%s%s", precision.prefix, family.name, precision.suffix, ending.suffix);
+    const ort::ElementType data = precision.byte_input ? ort::kUint8 : ort::kFloat;
+    op.inputs[kX] = op.inputs[kFirstResidual] = op.inputs[kSecondResidual] = data;
+    op.inputs[kCoefficients] = ort::kFloat;
+    if (!mean) op.inputs[kPadding] = data;
+    if (!pools)
+      op.inputs[kWeights] = precision.byte_input && family.reduction == Reduction::kProduct ? ort::kInt8 : data;
+    if (activates) op.inputs[kActivationValues] = ort::kFloat;
+    for (int i = 0; i <= ending.branch; ++i) op.outputs[i] = precision.byte_output ? ort::kUint8 : ort::kFloat;
+    add(op);
+  }
+
+  static size_t length(const ort::ElementType* types) { return *types ? 1 + length(types + 1) : 0; }
+
+  // Fills in the callbacks that every operator answers from its row.
+  void add(const Operator& row) {
+    using Op = const OrtCustomOp*;
+    ort::CustomOp& callbacks = (all_[count_++] = row).callbacks;
+    callbacks.version = ort::kApiVersion;
+    callbacks.GetName = [](Op op) -> const char* { return Operator::of(op).name; };
+    callbacks.GetExecutionProviderType = [](Op) -> const char* { return nullptr; };
+    callbacks.GetInputTypeCount = [](Op op) { return length(Operator::of(op).inputs); };
+    callbacks.GetInputType = [](Op op, size_t index) { return Operator::of(op).inputs[index]; };
+    callbacks.GetInputCharacteristic = [](Op, size_t) { return ort::kRequired; };
+    callbacks.GetInputMemoryType = [](Op, size_t) { return ort::kDefaultMemory; };
+    callbacks.GetOutputTypeCount = [](Op op) { return length(Operator::of(op).outputs); };
+    callbacks.GetOutputType = [](Op op, size_t index) { return Operator::of(op).outputs[index]; };
+    callbacks.GetOutputCharacteristic = callbacks.GetInputCharacteristic;
+  }
+
+  Operator all_[64];
+  size_t count_;
 };
 
 // ONNX Runtime keeps a bare pointer to the domain, so one domain serves every session. It is never released: a
@@ -68,11 +105,13 @@ constexpr Operator kOperators[] = {
 OrtStatus* shared_domain(ort::Api api, OrtCustomOpDomain** result) {
   static pthread_mutex_t mutex = PTHREAD_MUTEX_INITIALIZER;
   static OrtCustomOpDomain* domain = nullptr;
+  static Operators operators;
   OrtStatus* status = nullptr;
   pthread_mutex_lock(&mutex);
   if (!domain) {
+    operators.list();
     status = api.CreateCustomOpDomain("ai.adderctl", &domain);
-    for (const Operator& op : kOperators) {
+    for (const Operator& op : operators) {
       if (!status) status = api.CustomOpDomain_Add(domain, reinterpret_cast<const OrtCustomOp*>(&op));
     }
     if (status) {

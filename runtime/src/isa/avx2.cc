@@ -1,3 +1,4 @@
+// AVX2, with and without VNNI.
 #include <immintrin.h>
 
 #include "kernel_set.h"
@@ -56,6 +57,25 @@ struct Avx2 : Vectors<32> {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load<__m128>(source(0))), load<__m128>(source(1)), 1);
   }
 
+  static constexpr int table_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 5 : blocks == 3 ? 3 : 2; }
+  static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) {
+    return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
+  }
+  static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return Bytes(_mm256_abs_epi8(__m256i(a - b))); }
+  template <int kCount>
+  static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
+    return look_up(Bytes(_mm256_broadcastsi128_si256(load<__m128i>(source))), indices);
+  }
+  template <class Put>
+  static ADDERCTL_INLINE void sum_tables(Halves low, Halves high, Put put) {
+    const auto sum = [](Halves both) {
+      const __m128i first = _mm256_castsi256_si128(__m256i(both)), second = _mm256_extracti128_si256(__m256i(both), 1);
+      return Ints(_mm256_cvtepu16_epi32(_mm_add_epi16(first, second)));
+    };
+    put(0, sum(low));
+    put(1, sum(high));
+  }
+
   static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm256_set1_epi64x(value)); }
   static ADDERCTL_INLINE void add_distance(Ints& acc, Ints a, Ints b) {
     acc += Ints(_mm256_sad_epu8(__m256i(a), __m256i(b)));
@@ -63,13 +83,18 @@ struct Avx2 : Vectors<32> {
   static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
     return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   }
-};
 
-using ByteAdder = SadAdder<Avx2>;
-using ByteProduct = MaddProduct<Avx2>;
+  // In assembly, like every instruction past this file's flags.
+  static ADDERCTL_INLINE void add_products(Ints& acc, Bytes x, Bytes w) {
+    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(acc) : "x"(x), "x"(w));
+  }
+};
 
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<ByteAdder, ByteProduct>("avx2");
+const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>>("avx2");
+#if ADDERCTL_AVX_VNNI
+const KernelSet kAvxVnni = make_kernel_set<SadAdder<Avx2>, VnniProduct<Avx2>>("avx-vnni");
+#endif
 
 }  // namespace adderctl

@@ -16,23 +16,44 @@
 namespace adderctl {
 namespace {
 
-// Each set needs all that the ones after it need, so a processor runs a tail of the list.
-#if defined(__x86_64__)
-const KernelSet* const kSets[] = {&kAvx512Vnni, &kAvx512, &kAvx2, &kPortable};
+struct Candidate {
+  const KernelSet* set;
+  unsigned needs;  // features
+};
 
-int find_best_set() {
+// Best first.
+#if defined(__x86_64__)
+enum Feature { kHasAvx2 = 1, kHasAvxVnni = 2, kHasAvx512 = 4, kHasVnni = 8, kHasVbmi = 16 };
+
+const Candidate kSets[] = {{&kAvx512Vbmi, kHasAvx512 | kHasVnni | kHasVbmi},
+                           {&kAvx512Vnni, kHasAvx512 | kHasVnni},
+                           {&kAvx512, kHasAvx512},
+#if ADDERCTL_AVX_VNNI
+                           {&kAvxVnni, kHasAvxVnni},
+#endif
+                           {&kAvx2, kHasAvx2},
+                           {&kPortable, 0}};
+
+unsigned find_features() {
   const auto has = [](unsigned bits, unsigned wanted) { return (bits & wanted) == wanted; };
-  unsigned a, b, c, d, saved_state;
-  if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 3;
+  unsigned a, b, c, d, saved_state, features = kHasAvx2;
+  if (!__get_cpuid(1, &a, &b, &c, &d) || !has(c, bit_OSXSAVE | bit_AVX | bit_FMA)) return 0;
   __asm__ volatile("xgetbv" : "=a"(saved_state), "=d"(d) : "c"(0));
-  if (!has(saved_state, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2)) return 3;
-  if (!has(saved_state, 0xe6) || !has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL)) return 2;
-  return has(c, bit_AVX512VNNI) ? 0 : 1;
+  if (!has(saved_state, 0x06) || !__get_cpuid_count(7, 0, &a, &b, &c, &d) || !has(b, bit_AVX2)) return 0;
+  if (has(saved_state, 0xe6) && has(b, bit_AVX512F | bit_AVX512BW | bit_AVX512DQ | bit_AVX512VL))
+    features |= kHasAvx512;
+  if (has(c, bit_AVX512VNNI)) features |= kHasVnni;
+  if (has(c, bit_AVX512VBMI)) features |= kHasVbmi;
+  constexpr unsigned kBitAvxVnni = 1 << 4;
+  if (a >= 1 && __get_cpuid_count(7, 1, &a, &b, &c, &d) && has(a, kBitAvxVnni)) features |= kHasAvxVnni;
+  return features;
 }
 #elif defined(__aarch64__)
-const KernelSet* const kSets[] = {&kNeonDot, &kNeon, &kPortable};
+enum Feature { kHasDot = 1 };
 
-int find_best_set() {
+const Candidate kSets[] = {{&kNeonDot, kHasDot}, {&kNeon, 0}, {&kPortable, 0}};
+
+unsigned find_features() {
 #if defined(__APPLE__)
   int dot = 0;
   size_t size = sizeof dot;
@@ -41,28 +62,27 @@ int find_best_set() {
   constexpr unsigned long kHwcapAsimdDp = 1ul << 20;
   const bool dot = getauxval(AT_HWCAP) & kHwcapAsimdDp;
 #endif
-  return dot ? 0 : 1;
+  return dot ? kHasDot : 0;
 }
 #else
-const KernelSet* const kSets[] = {&kPortable};
+const Candidate kSets[] = {{&kPortable, 0}};
 
-int find_best_set() { return 0; }
+unsigned find_features() { return 0; }
 #endif
 
-constexpr int kSetCount = sizeof kSets / sizeof *kSets;
-
 struct Available {
-  Available() : best(find_best_set()) {
-    char* end = names;
-    for (int i = best; i < kSetCount; ++i) {
-      if (i > best) *end++ = ' ';
-      const size_t length = strlen(kSets[i]->name);
-      memcpy(end, kSets[i]->name, length);
-      end += length;
+  Available() {
+    const unsigned features = find_features();
+    for (const Candidate& candidate : kSets) {
+      if (candidate.needs & ~features) continue;
+      if (count) strcat(names, " ");
+      strcat(names, candidate.set->name);
+      sets[count++] = candidate.set;
     }
   }
-  int best;
-  char names[64] = {};
+  const KernelSet* sets[sizeof kSets / sizeof *kSets];
+  int count = 0;
+  char names[96] = {};
 };
 
 // Set before the initialisers of a program that links the static library.
@@ -72,8 +92,8 @@ const Available kAvailable __attribute__((init_priority(101)));
 
 const KernelSet* select_kernels() {
   const char* wanted = getenv("ADDERCTL_KERNEL");
-  for (int i = kAvailable.best; i < kSetCount; ++i) {
-    if (!wanted || !*wanted || strcmp(wanted, kSets[i]->name) == 0) return kSets[i];
+  for (int i = 0; i < kAvailable.count; ++i) {
+    if (!wanted || !*wanted || strcmp(wanted, kAvailable.sets[i]->name) == 0) return kAvailable.sets[i];
   }
   return nullptr;
 }

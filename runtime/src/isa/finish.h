@@ -14,7 +14,39 @@ ADDERCTL_INLINE typename V::Ints to_code(typename V::Floats value) {
   return V::round(V::min(V::splat(255.f), value));
 }
 
-template <class V, class Residual, class Output, int kResiduals>
+// The activation of one vector of channels, and the way to the output's grid.
+template <class V, Shape kShape>
+struct Activator {
+  using Floats = typename V::Floats;
+  Floats slopes, scale, bias;
+
+  static ADDERCTL_INLINE Activator at(const FinishArgs& args, size_t channel) {
+    if constexpr (kShape == kStraight) return {Floats{}, Floats{}, Floats{}};
+    return {kShape == kSloped ? load<Floats>(args.activation + channel) : Floats{},
+            load<Floats>(args.grid_scale + channel), load<Floats>(args.grid_bias + channel)};
+  }
+
+  ADDERCTL_INLINE Floats operator()(Floats v, const float* curve) const {
+    if constexpr (kShape == kStraight) return v;
+    if constexpr (kShape == kSloped) return V::fma(v < 0 ? v * slopes : v, scale, bias);
+    constexpr int kDegree = kShape == kParabola ? 2 : kCurveValues - 1;
+    const Floats t = V::min(V::splat(curve[0]), V::abs(v));
+    Floats sum = V::splat(curve[kDegree]);
+    ADDERCTL_UNROLL for (int i = kDegree - 1; i > 0; --i) sum = V::fma(sum, t, V::splat(curve[i]));
+    return V::fma(V::fma(sum, t, V::max(Floats{}, v)), scale, bias);
+  }
+};
+
+// A copy of a curve, which no store can alias.
+template <Shape kShape>
+struct Curve {
+  explicit Curve(const float* source) {
+    if (kShape == kParabola || kShape == kCurved) memcpy(values, source, sizeof values);
+  }
+  float values[kCurveValues];
+};
+
+template <class V, class Residual, class Output, int kResiduals, Shape kShape = kStraight>
 class Finisher {
   using Floats = typename V::Floats;
   using Codes = typename V::Codes;
@@ -22,6 +54,7 @@ class Finisher {
 
   struct Coefficients {
     Floats scale, bias, weights[2];
+    Activator<V, kShape> activate;
   };
 
  public:
@@ -46,14 +79,17 @@ class Finisher {
 
  private:
   static ADDERCTL_INLINE Coefficients coefficients(const FinishArgs& args, size_t block) {
-    Coefficients result = {load<Floats>(args.scale + block * kLanes), load<Floats>(args.bias + block * kLanes), {}};
+    Coefficients result = {load<Floats>(args.scale + block * kLanes),
+                           load<Floats>(args.bias + block * kLanes),
+                           {},
+                           Activator<V, kShape>::at(args, block * kLanes)};
     for (int i = 0; i < kResiduals; ++i) result.weights[i] = load<Floats>(args.weights[i] + block * kLanes);
     return result;
   }
 
   template <bool kWhole>
-  static ADDERCTL_INLINE Floats value(const FinishArgs& args, const Coefficients& with, const float* sums, size_t at,
-                                      size_t lanes) {
+  static ADDERCTL_INLINE Floats value(const FinishArgs& args, const Coefficients& with, const float* curve,
+                                      const float* sums, size_t at, size_t lanes) {
     Floats y = V::fma(load<Floats>(sums), with.scale, with.bias);
     ADDERCTL_UNROLL for (int i = 0; i < kResiduals; ++i) {
       const Residual* source = static_cast<const Residual*>(args.residuals[i]) + at;
@@ -65,11 +101,12 @@ class Finisher {
                    y);
       }
     }
-    return sizeof(Output) == 1 ? y : V::min(V::splat(args.max), V::max(V::splat(args.min), y));
+    return sizeof(Output) == 1 ? with.activate(y, curve) : V::min(V::splat(args.max), V::max(V::splat(args.min), y));
   }
 
   static ADDERCTL_INLINE void quads(const FinishArgs& args, size_t count, size_t sums_stride, size_t stride,
                                     size_t block_mask) {
+    const Curve<kShape> curve(args.activation);
     Coefficients with[4];
     ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) with[i] = coefficients(args, i & block_mask);
     Output* const output = static_cast<Output*>(args.output);
@@ -77,7 +114,7 @@ class Finisher {
     for (size_t at = 0; count; --count, at += stride, sums += sums_stride) {
       Floats y[4];
       ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) {
-        y[i] = value<true>(args, with[i], sums + i * kLanes, at + i * kLanes, kLanes);
+        y[i] = value<true>(args, with[i], curve.values, sums + i * kLanes, at + i * kLanes, kLanes);
       }
       if constexpr (sizeof(Output) == 1) {
         store(output + at, V::pack(to_code<V>(y[0]), to_code<V>(y[1]), to_code<V>(y[2]), to_code<V>(y[3])));
@@ -89,6 +126,7 @@ class Finisher {
 
   template <bool kWhole>
   static ADDERCTL_INLINE void singles(const FinishArgs& args, size_t pixel, size_t block, size_t lanes) {
+    const Curve<kShape> curve(args.activation);
     const Coefficients with = coefficients(args, block);
     for (; pixel < args.pixel_count; ++pixel) {
       const size_t at = pixel * args.stride + block * kLanes;
@@ -96,7 +134,8 @@ class Finisher {
         Output* const target = static_cast<Output*>(args.output) + at;
         kWhole ? store(target, vector) : V::store_part(target, vector, lanes * sizeof(Output));
       };
-      const Floats y = value<kWhole>(args, with, args.sums + pixel * args.sums_stride + block * kLanes, at, lanes);
+      const Floats y =
+          value<kWhole>(args, with, curve.values, args.sums + pixel * args.sums_stride + block * kLanes, at, lanes);
       if constexpr (sizeof(Output) == 1) {
         put(V::pack(to_code<V>(y)));
       } else {
@@ -105,6 +144,42 @@ class Finisher {
     }
   }
 };
+
+template <class V>
+void gate(const GateArgs& shared) {
+  using Floats = typename V::Floats;
+  using Codes = typename V::Codes;
+  const GateArgs args = shared;
+  constexpr size_t kLanes = V::kLanes;
+  for (size_t first = 0; first < args.channels; first += 4 * kLanes) {
+    const size_t channels = smaller(4 * kLanes, args.channels - first);
+    float gates[4 * kLanes] = {};
+    for (size_t i = 0; i < channels; ++i) gates[i] = args.gates[args.codes[first + i]];
+    Floats scale[4], bias[4];
+    ADDERCTL_UNROLL for (size_t i = 0; i < 4; ++i) {
+      const Floats g = load<Floats>(gates + i * kLanes);
+      scale[i] = g * load<Floats>(args.scale + first + i * kLanes);
+      bias[i] = V::fma(g, load<Floats>(args.offset + first + i * kLanes), load<Floats>(args.bias + first + i * kLanes));
+    }
+    const auto apply = [&](const uint8_t* x) __attribute__((always_inline)) {
+      const auto code = [&](size_t i) {
+        return to_code<V>(V::fma(V::to_floats(V::widen(load<Codes>(x + i * kLanes))), scale[i], bias[i]));
+      };
+      return V::pack(code(0), code(1), code(2), code(3));
+    };
+    const size_t end = args.pixel_count * args.channels;
+    for (size_t at = first; at < end; at += args.channels) {
+      if (channels == 4 * kLanes) {
+        store(args.output + at, apply(args.input + at));
+      } else if (end - at >= 4 * kLanes) {
+        V::store_part(args.output + at, apply(args.input + at), channels);
+      } else {
+        const auto tail = V::template load_part<typename V::Bytes>(args.input + at, channels);
+        V::store_part(args.output + at, apply(reinterpret_cast<const uint8_t*>(&tail)), channels);
+      }
+    }
+  }
+}
 
 // Channels-first floats to channels-last bytes, four channels to a lane.
 template <class V>

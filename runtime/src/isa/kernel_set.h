@@ -6,6 +6,7 @@
 #include "scans.h"
 #include "sparse.h"
 #include "stage.h"
+#include "tables.h"
 #include "window_sums.h"
 
 namespace adderctl {
@@ -38,6 +39,13 @@ constexpr void set_finishers(KernelSet& set) {
   by_count[2] = Finisher<V, Residual, Output, 2>::run;
 }
 
+template <class V, Shape kShape>
+constexpr void set_activators(KernelSet& set) {
+  set.activate[kShape][0] = Finisher<V, uint8_t, uint8_t, 0, kShape>::run;
+  set.activate[kShape][1] = Finisher<V, uint8_t, uint8_t, 1, kShape>::run;
+  set.activate[kShape][2] = Finisher<V, uint8_t, uint8_t, 2, kShape>::run;
+}
+
 template <class ByteAdder, class ByteProduct, class V = typename ByteAdder::V, class Adder = FloatAdder<V>>
 constexpr KernelSet make_kernel_set(const char* name) {
   KernelSet set = {};
@@ -55,6 +63,8 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.depthwise_gradient = microkernel<Gradient<V, true>>();
   set.maximum = microkernel<Maximum<V>>();
   set.sparse_adder = Sparse<V>::kernel();
+  set.table = table_kernel<ShuffleLoop<V>>();
+  set.gate = gate<V>;
   set.stage[kCopyBytes] = stage<V, kCopyBytes>;
   set.stage[kNarrowBytes] = stage<V, kNarrowBytes>;
   set.stage[kWidenBytes] = stage<V, kWidenBytes>;
@@ -72,6 +82,9 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set_finishers<V, float, uint8_t>(set);
   set_finishers<V, uint8_t, float>(set);
   set_finishers<V, uint8_t, uint8_t>(set);
+  set_activators<V, kSloped>(set);
+  set_activators<V, kParabola>(set);
+  set_activators<V, kCurved>(set);
   return set;
 }
 

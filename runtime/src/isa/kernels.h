@@ -8,6 +8,11 @@
 #include <stddef.h>
 #include <stdint.h>
 
+// Compilers older than this header come with assemblers that lack AVX-VNNI.
+#if __has_include(<avxvnniintrin.h>)
+#define ADDERCTL_AVX_VNNI 1
+#endif
+
 namespace adderctl {
 
 // A block is one vector of output channels; a panel, the unit that `finish` works on, is up to this many blocks.
@@ -122,12 +127,53 @@ struct SparseKernel {
   void (*to_pixels)(const SparseArgs&, const float* window_sums, float* sums);
 };
 
+// The output channels in one look-up.
+constexpr int kTableBlock = 16;
+
+struct TableBuildArgs {
+  const uint8_t* codes;
+  size_t count;
+  const uint8_t* levels;  // four
+  uint8_t* tables;
+};
+
+// One segment of the depth, for up to four blocks.
+struct TableArgs {
+  const uint8_t* tables;
+  size_t pixel_bytes;
+  const int32_t* windows;
+  size_t pixel_count;
+  const uint32_t *steps, *steps_end;  // where each step's tables are, from the start of a window
+  size_t burst_steps;                 // how many entries a byte can add up
+  const uint8_t* weights;             // [step][block][vector]
+  size_t prefetch_bytes;
+  const float* corrections;  // null in a later segment, which adds to `sums`
+  float* sums;
+  size_t sums_stride;
+};
+
+struct TableKernel {
+  int step_tables;
+  // A vector of weights is [channel][table], and its indices count through all its tables. Otherwise it is
+  // [table][channel], with the channels in the order 0, 8, 1, 9 and so on.
+  bool interleaved;
+  void (*build_for_pairs)(const TableBuildArgs&);  // of inputs, with four levels
+  void (*build_for_fours)(const TableBuildArgs&);  // with two levels
+  void (*reduce[kPanelBlocks])(const TableArgs&);  // by block count, less one
+};
+
+// An activation's formula. A parabola is a curve whose later coefficients are zero.
+enum Shape { kSloped, kParabola, kCurved, kStraight };
+constexpr int kCurveValues = 7;  // the limit, then the coefficients from the first power up
+
 // y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
-// multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped.
+// multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped. An activation comes
+// before that, and then grid_scale * y + grid_bias.
 struct FinishArgs {
   const float* sums;  // rows of whole blocks
   size_t sums_stride, pixel_count, channels;
   const float *scale, *bias, *weights[2];
+  const float *activation, *grid_scale, *grid_bias;
   const void* residuals[2];
   void* output;
   size_t stride;  // of the output and the residuals, in elements
@@ -139,6 +185,14 @@ struct PlaneArgs {
   size_t plane_stride, channels, pixel_count;
   const float *scale, *bias;
   uint8_t* pixels;
+};
+
+// Pixels of one image. With g = gates[codes[channel]], y = (g * scale) * x + (g * offset + bias).
+struct GateArgs {
+  const uint8_t *input, *codes;
+  const float *gates, *scale, *offset, *bias;
+  size_t pixel_count, channels;
+  uint8_t* output;
 };
 
 // One panel of channels over one image.
@@ -156,18 +210,21 @@ struct KernelSet {
   Microkernel one_block_adder, one_block_byte_adder;
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
+  TableKernel table;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step
   void (*list_windows)(int32_t* windows, int32_t first, int32_t rows, int32_t row_step, int32_t columns,
                        int32_t column_step);
-  void (*finish[2][2][3])(const FinishArgs&);  // by byte residuals, byte output and residual count
-  bool (*quantize_planes)(const PlaneArgs&);   // false if a value is NaN or infinite
-  void (*mean[2])(const MeanArgs&);            // of floats, and of bytes
+  void (*finish[2][2][3])(const FinishArgs&);         // by byte residuals, byte output and residual count
+  void (*activate[kStraight][3])(const FinishArgs&);  // from bytes to bytes, by shape and residual count
+  void (*gate)(const GateArgs&);
+  bool (*quantize_planes)(const PlaneArgs&);  // false if a value is NaN or infinite
+  void (*mean[2])(const MeanArgs&);           // of floats, and of bytes
   bool (*any_negative)(const float* values, size_t count);
   bool (*any_non_finite)(const float* values, size_t count);
 };
 
-extern const KernelSet kPortable, kAvx2, kAvx512, kAvx512Vnni, kNeon, kNeonDot;
+extern const KernelSet kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Vbmi, kNeon, kNeonDot;
 
 // The set that ADDERCTL_KERNEL names, or else the best one. Null if this processor cannot run the named one.
 const KernelSet* select_kernels();

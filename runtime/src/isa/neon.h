@@ -36,6 +36,21 @@ struct Neon : Vectors<16> {
   static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) { return vuzp2q_s32(a, b); }
   static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
   static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
+
+  static constexpr int table_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 6 : 4; }
+  static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) { return vqtbl1q_u8(table, indices); }
+  template <int kCount>
+  static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
+    return look_up(load<Bytes>(source), indices);
+  }
+  static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return vabdq_u8(a, b); }
+  template <class Put>
+  static ADDERCTL_INLINE void sum_tables(Halves low, Halves high, Put put) {
+    put(0, Ints(vmovl_u16(vget_low_u16(low))));
+    put(1, Ints(vmovl_high_u16(low)));
+    put(2, Ints(vmovl_u16(vget_low_u16(high))));
+    put(3, Ints(vmovl_high_u16(high)));
+  }
 };
 
 // A step of two instructions, Op::term and Op::accumulate, in a fixed order: all loads, and then up to eight terms

@@ -47,6 +47,24 @@ struct Portable : Vectors<16> {
   // Within each group of four lanes.
   static Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
   static Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
+
+  static constexpr int table_pixels(int) { return 1; }
+  // Within each 16 bytes, for indices below 16.
+  static Bytes look_up(Bytes table, Bytes indices) {
+    return each<Bytes>([&](int i) { return table[indices[i] & 15]; });
+  }
+  // source[indices[i]], for indices below kCount. It may read a whole vector.
+  template <int kCount>
+  static Bytes pick(const uint8_t* source, Bytes indices) {
+    return look_up(load<Bytes>(source), indices);
+  }
+  // For values below 128.
+  static Bytes distance(Bytes a, Bytes b) { return a > b ? a - b : b - a; }
+  // Each 16 bytes of `low` hold eight channels, and those of `high` eight more. Calls put(i, vector) with their sums.
+  template <class Put>
+  static void sum_tables(Halves low, Halves high, Put put) {
+    for (int i = 0; i < 4; ++i) put(i, each<Ints>([&](int lane) { return (i < 2 ? low : high)[i % 2 * 4 + lane]; }));
+  }
 };
 
 struct ByteAdder : ByteOp<Portable> {

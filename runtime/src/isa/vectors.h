@@ -38,6 +38,17 @@ ADDERCTL_INLINE T opaque(T value) {
   return value;
 }
 
+// Walks over the weights that are needed next, to spread their traffic from memory evenly.
+struct Prefetcher {
+  uintptr_t next;
+  size_t step;
+
+  template <class V>
+  ADDERCTL_INLINE void advance() {
+    if constexpr (V::kPrefetchWeights) __builtin_prefetch(reinterpret_cast<const void*>(next += step), 0, 2);
+  }
+};
+
 template <bool kFirst, class First, class Second>
 struct Choice {
   using Type = First;
@@ -89,6 +100,16 @@ struct Vectors {
   template <class Source>
   static ADDERCTL_INLINE Floats load_quads(Source source) {
     return load<Floats>(source(0));
+  }
+
+  // Keeps a value in a register, and the work on it in program order.
+  static ADDERCTL_INLINE Bytes pinned(Bytes value) {
+#if defined(__x86_64__)
+    __asm__ volatile("" : "+v"(value));
+#elif defined(__aarch64__)
+    __asm__ volatile("" : "+w"(value));
+#endif
+    return value;
   }
 
   // All ones in the first `count` bytes.

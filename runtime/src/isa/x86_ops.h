@@ -1,4 +1,4 @@
-// The steps on bytes for x86 processors without VNNI.
+// The steps on bytes for x86 processors.
 #pragma once
 
 #include "ops.h"
@@ -53,6 +53,34 @@ struct MaddProduct : ByteOp<V> {
   }
   static ADDERCTL_INLINE void step(typename V::Ints& acc, Split x, Split w, int) {
     acc += V::multiply_pairs(x.even, w.even) + V::multiply_pairs(x.odd, w.odd);
+  }
+};
+
+template <class V>
+struct VnniProduct : ByteOp<V> {
+  using Bytes = typename V::Bytes;
+
+  static ADDERCTL_INLINE void step(typename V::Ints& acc, Bytes x, Bytes w, int) { V::add_products(acc, x, w); }
+};
+
+// |x - w| - w = x - 2 min(x, w): the accumulator starts from the window sum.
+template <class V>
+struct VnniAdder : ByteOp<V> {
+  using Bytes = typename V::Bytes;
+  using Ints = typename V::Ints;
+  using Sum = typename V::Words;
+  static constexpr bool kWindowSums = true;
+
+  static ADDERCTL_INLINE Ints start(const float*, const float* window_sum) {
+    return V::splat(load<int32_t>(window_sum));
+  }
+  static ADDERCTL_INLINE void step(Ints& acc, Bytes x, Bytes w, int) {
+    V::add_products(acc, smaller(x, w), Bytes{} - 2);
+  }
+  static ADDERCTL_INLINE Sum add_lanes(Sum sum, Bytes x) {
+    Ints total = Ints(sum);
+    V::add_products(total, x, Bytes{} + 1);
+    return Sum(total);
   }
 };
 

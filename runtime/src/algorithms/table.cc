@@ -1,0 +1,219 @@
+// The adder for weights of two to four levels and inputs of a few bits; isa/tables.h has the idea. A band is staged as
+// bytes, and then turned into tables.
+#include "core/staging.h"
+
+namespace adderctl {
+namespace {
+
+constexpr int64_t kPanelChannels = kPanelBlocks * kTableBlock;
+int64_t env(const char* n, int64_t d) {
+  const char* v = getenv(n);
+  return v ? atoi(v) : d;
+}
+const int64_t kSegmentBytes = env("SEG", 16 << 10);  // of one panel's weights, which stay in the first-level cache
+const int64_t kChunkPixels = env("CHUNK", 96), kBandPixels = env("BAND", 192), kPF = env("PF", 1);
+
+// How a layer's levels go into tables.
+struct Coding {
+  Coding(const LayerSpec& spec, const LayerConstants& constants, const TableKernel& kernel) {
+    // The file may repeat a level, or never use it.
+    const int stored_levels = 1 << spec.weight_bits;
+    LayerSpec indices = spec;
+    indices.has_levels = false;
+    const ByteWeights index(indices, constants);
+    bool used[4] = {};
+    for (int64_t i = 0, count = spec.weight_count(), found = 0; i < count && found < stored_levels; ++i) {
+      if (!used[index(i)]) used[index(i)] = true, ++found;
+    }
+    int count = 0;
+    for (int i = 0; i < stored_levels; ++i) {
+      if (used[i] && (count == 0 || levels[count - 1] != spec.levels[i])) levels[count++] = spec.levels[i];
+      code[i] = uint8_t(greater(count - 1, 0));
+    }
+    const int64_t most_distance = greater(spec.narrowing.limit - levels[0], levels[count - 1]);
+    // A byte must hold the sum of two look-ups at least.
+    table_inputs = count <= 2 && 2 * 4 * most_distance <= 255 ? 4 : 2;
+    most_entry = table_inputs * greater(most_distance, 1);
+    burst_steps = 255 / most_entry;
+    step_inputs = table_inputs * kernel.step_tables;
+  }
+
+  uint8_t levels[4] = {}, code[4] = {};  // the distinct levels, and which one each stored index means
+  int64_t table_inputs, step_inputs, most_entry, burst_steps;
+};
+
+class Table : public OnHeap {
+ public:
+  explicit Table(const Layer& layer) : layer_(layer), spec_(layer.spec()), kernel_(layer.kernels().table) {}
+
+  static bool accepts(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
+    if (!spec.has_levels || spec.narrowing.limit > 127 || spec.is_depthwise()) return false;
+    const Coding coding(spec, constants, kernels.table);
+    return coding.burst_steps >= 2 && beats_direct_loop(spec, coding, kernels);
+  }
+
+  Error prepare(const LayerConstants& constants) {
+    const Coding coding(spec_, constants, kernel_);
+    memcpy(levels_, coding.levels, sizeof levels_);
+    table_inputs_ = coding.table_inputs;
+    burst_steps_ = coding.burst_steps;
+    if (Error error = format_.prepare(layer_, constants.padding, kNarrowBytes, spec_.in_channels / spec_.groups,
+                                      coding.step_inputs, true)) {
+      return error;
+    }
+    outputs_ = spec_.out_channels / spec_.groups;
+    blocks_ = ceil_div(outputs_, kTableBlock);
+    step_bytes_ = kernel_.step_tables * 16;
+    steps_ = spec_.taps() / format_.merged_columns * format_.pixel_bytes / coding.step_inputs;
+    // The totals of a segment, over all tables of a vector, must fit in 16 bits.
+    const int64_t most_steps = lesser(kSegmentBytes / (lesser(blocks_, kPanelBlocks) * step_bytes_),
+                                      UINT16_MAX / (coding.most_entry * kernel_.step_tables) - 1);
+    segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 2);
+    if (!weights_.allocate_zeros(spec_.groups * blocks_ * steps_ * step_bytes_) ||
+        !corrections_.allocate_zeros(spec_.groups * blocks_ * kTableBlock * sizeof(float))) {
+      return kOutOfMemory;
+    }
+    LayerSpec indices = spec_;
+    indices.has_levels = false;
+    for (int64_t output = 0; output < spec_.out_channels; ++output) pack(output, coding, {indices, constants});
+    return nullptr;
+  }
+
+  Error run(const Tensors& tensors, const Threads& threads) const {
+    const Stager stager(layer_, format_, tensors);
+    Demands demands = stager.demands();
+    demands.row_bytes = product(demands.row_bytes, expansion());
+    demands.panels = ceil_div(blocks_, kPanelBlocks);
+    demands.panel_bytes = kPanelChannels * (spec_.byte_output ? 1 : 4);
+    demands.pixel_steps = steps_ * blocks_;
+    demands.band_pixels = kBandPixels;
+    return run_in_bands(demands, tensors, threads,
+                        [&](const BandPlan& plan) { return Worker{*this, tensors, plan, stager}; });
+  }
+
+ private:
+  struct Worker {
+    void reserve(Workspace& workspace) {
+      workspace.reserve(sums, kChunkPixels * kPanelChannels);
+      workspace.reserve(steps, table.steps_);
+      stager.reserve(workspace, runs, 1);
+      stager.reserve(workspace, plan);
+      workspace.reserve(tables, stager.most_pixels(plan) * table.format_.pixel_bytes * table.expansion() + kSlackBytes);
+    }
+
+    void start() {
+      stager.list_runs(runs, table.format_.pixel_bytes, INT32_MAX, true);
+      uint32_t* step = steps;
+      const uint32_t expansion = table.expansion(), step_bytes = table.step_bytes_;
+      for (const Run* run = runs.runs; run != runs.runs + runs.starts[1]; ++run) {
+        for (uint32_t at = run->begin * expansion, end = run->end * expansion; at < end; at += step_bytes) *step++ = at;
+      }
+    }
+
+    void stage(const Band& band, int64_t group) {
+      stager.stage(band, group);
+      const auto build = table.table_inputs_ == 2 ? table.kernel_.build_for_pairs : table.kernel_.build_for_fours;
+      build({stager.pixels(), size_t(stager.pixel_count() * table.format_.pixel_bytes), table.levels_, tables});
+    }
+
+    void compute(const Band& band, int64_t group, int64_t first_panel, int64_t end_panel) const {
+      for (int64_t block = first_panel * kPanelBlocks; block < end_panel * kPanelBlocks; block += kPanelBlocks) {
+        const int64_t blocks = lesser(kPanelBlocks, table.blocks_ - block), first_output = block * kTableBlock;
+        const int64_t chunk = kChunkPixels * (blocks == 1 ? 4 : blocks == 2 ? 2 : 1);
+        for (int64_t done = 0; done < band.pixel_count; done += chunk) {
+          const int64_t count = lesser(chunk, band.pixel_count - done);
+          reduce(done, count, group * table.blocks_ + block, blocks);
+          table.layer_.finishing().apply(
+              tensors, {sums, blocks * kTableBlock, band.first_pixel + done, count,
+                        group * table.outputs_ + first_output, lesser(kPanelChannels, table.outputs_ - first_output)});
+        }
+      }
+    }
+
+    void reduce(int64_t first_pixel, int64_t count, int64_t block, int64_t blocks) const {
+      TableArgs args;
+      args.tables = tables;
+      args.pixel_bytes = table.format_.pixel_bytes * table.expansion();
+      args.windows = stager.windows() + first_pixel;
+      args.pixel_count = count;
+      args.burst_steps = table.burst_steps_;
+      args.prefetch_bytes = kPF * 64;
+      args.sums = sums;
+      args.sums_stride = blocks * kTableBlock;
+      for (int64_t first = 0; first < table.steps_; first += table.segment_steps_) {
+        args.steps = steps + first;
+        args.steps_end = steps + lesser(table.steps_, first + table.segment_steps_);
+        args.weights = table.weights_.data() + (block * table.steps_ + first * blocks) * table.step_bytes_;
+        args.corrections = first ? nullptr : table.corrections_.data<float>() + block * kTableBlock;
+        table.kernel_.reduce[blocks - 1](args);
+      }
+    }
+
+    const Table& table;
+    const Tensors& tensors;
+    const BandPlan& plan;
+    Stager stager;
+    RunList runs = {};
+    uint32_t* steps = nullptr;
+    uint8_t* tables = nullptr;
+    float* sums = nullptr;
+  };
+
+  // By vector instructions for one output pixel.
+  static bool beats_direct_loop(const LayerSpec& spec, const Coding& coding, const KernelSet& kernels) {
+    const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
+    const int64_t pixel_steps = ceil_div(inputs, coding.step_inputs), blocks = ceil_div(outputs, kTableBlock);
+    const int64_t staged_pixels =
+        lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
+    const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
+    const double epilogue = kernels.table.interleaved ? 0 : 12, build = 4 + coding.table_inputs;
+    const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
+    return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
+  }
+
+  int64_t expansion() const { return table_inputs_ == 2 ? 8 : 4; }  // bytes of table for each input
+
+  // The zeros that fill a pixel up to whole steps meet the first level, and the correction takes that out again.
+  void pack(int64_t output, const Coding& coding, const ByteWeights& index) {
+    const int64_t group = output / outputs_, channel = output % outputs_ % kTableBlock;
+    const int64_t block = output % outputs_ / kTableBlock, panel_block = block / kPanelBlocks * kPanelBlocks;
+    const int64_t stride = lesser(kPanelBlocks, blocks_ - panel_block) * step_bytes_;
+    const int64_t inputs = format_.group_inputs * format_.merged_columns, bits = 4 / table_inputs_;
+    uint8_t* target = weights_.data() + ((group * blocks_ + panel_block) * steps_ + block - panel_block) * step_bytes_;
+    int64_t source = output * spec_.depth(), input = 0, total = 0;
+    for (int64_t step = 0; step < steps_; ++step, target += stride) {
+      for (int table = 0; table < kernel_.step_tables; ++table) {
+        int entry = 0;
+        for (int i = 0; i < table_inputs_; ++i) {
+          const int code = input++ < inputs ? coding.code[index(source++)] : 0;
+          entry |= code << i * bits;
+          total += coding.levels[code];
+        }
+        if (kernel_.interleaved) {
+          target[channel * kernel_.step_tables + table] = uint8_t(16 * table + entry);
+        } else {
+          target[16 * table + channel % 8 * 2 + channel / 8] = uint8_t(entry);
+        }
+      }
+      if (input >= inputs) input = 0;
+    }
+    corrections_.data<float>()[(group * blocks_ + block) * kTableBlock + channel] = float(-total);
+  }
+
+  const Layer& layer_;
+  const LayerSpec& spec_;
+  const TableKernel& kernel_;
+  StagedFormat format_;
+  uint8_t levels_[4] = {};
+  int64_t table_inputs_ = 0, burst_steps_ = 0;
+  int64_t outputs_ = 0, blocks_ = 0;  // of one group
+  int64_t steps_ = 0, segment_steps_ = 0, step_bytes_ = 0;
+  Buffer weights_;      // [group][panel][step][block][as TableKernel says]
+  Buffer corrections_;  // [group][block][channel]
+};
+
+}  // namespace
+
+extern const Algorithm kTable = algorithm_of<Table>("table");
+
+}  // namespace adderctl
