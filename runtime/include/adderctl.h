@@ -30,6 +30,27 @@ ADDERCTL_API const char* adderctl_kernel(void);
 /* Every set that this processor can run, best first, separated by spaces. */
 ADDERCTL_API const char* adderctl_kernels(void);
 
+/* ---- Frames ---- */
+
+/* A picture in memory, row by row, with a byte for each channel. Fields that are left 0 mean packed RGB. */
+typedef struct {
+  const uint8_t* pixels;
+  int32_t width, height;
+  int32_t channels; /* 1 (grey), 3, or 4, of which the last is ignored */
+  int32_t bgr;      /* not 0 if blue comes first, as in OpenCV */
+  size_t row_bytes; /* from one row to the next, if rows are padded */
+} adderctl_frame;
+
+/* The pixels that a model takes. */
+typedef struct {
+  int32_t width, height, channels, bgr;
+  double crop_fraction;
+} adderctl_fit;
+
+/* Crops the centre of `frame` and resizes it into `out`, exactly as training and `adderctl validate` do.
+ * Returns NULL, or a static text that says what went wrong. */
+ADDERCTL_API const char* adderctl_fit_frame(const adderctl_frame* frame, const adderctl_fit* fit, uint8_t* out);
+
 /* ---- Training. All tensors are dense, channels-last float32. ---- */
 
 /* The host's threads: calls task(begin, end, context) over parts of [begin, end) and waits for them.
