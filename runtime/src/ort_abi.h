@@ -21,7 +21,7 @@ namespace ort {
 constexpr uint32_t kApiVersion = 17;
 
 enum ErrorCode : int { kFail = 1, kInvalidArgument = 2 };
-enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3 };
+enum ElementType : int { kFloat = 1, kUint8 = 2, kInt8 = 3, kDouble = 11 };
 enum Characteristic : int { kRequired = 0 };
 enum MemoryType : int { kDefaultMemory = 0 };
 

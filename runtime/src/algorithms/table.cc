@@ -6,12 +6,8 @@ namespace adderctl {
 namespace {
 
 constexpr int64_t kPanelChannels = kPanelBlocks * kTableBlock;
-int64_t env(const char* n, int64_t d) {
-  const char* v = getenv(n);
-  return v ? atoi(v) : d;
-}
-const int64_t kSegmentBytes = env("SEG", 16 << 10);  // of one panel's weights, which stay in the first-level cache
-const int64_t kChunkPixels = env("CHUNK", 96), kBandPixels = env("BAND", 192), kPF = env("PF", 1);
+constexpr int64_t kSegmentBytes = 24 << 10;  // of one panel's weights, which stay in the first-level cache
+constexpr int64_t kChunkPixels = 200;        // between the microkernel and finishing
 
 // How a layer's levels go into tables.
 struct Coding {
@@ -86,7 +82,6 @@ class Table : public OnHeap {
     demands.panels = ceil_div(blocks_, kPanelBlocks);
     demands.panel_bytes = kPanelChannels * (spec_.byte_output ? 1 : 4);
     demands.pixel_steps = steps_ * blocks_;
-    demands.band_pixels = kBandPixels;
     return run_in_bands(demands, tensors, threads,
                         [&](const BandPlan& plan) { return Worker{*this, tensors, plan, stager}; });
   }
@@ -137,7 +132,7 @@ class Table : public OnHeap {
       args.windows = stager.windows() + first_pixel;
       args.pixel_count = count;
       args.burst_steps = table.burst_steps_;
-      args.prefetch_bytes = kPF * 64;
+      args.prefetch_bytes = 64;
       args.sums = sums;
       args.sums_stride = blocks * kTableBlock;
       for (int64_t first = 0; first < table.steps_; first += table.segment_steps_) {
