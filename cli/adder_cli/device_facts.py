@@ -16,6 +16,7 @@ def device_facts(measured: "Measurements") -> dict[str, object]:
         "kernel": measured.kernel,
         "ONNX Runtime": measured.onnxruntime,
         "threads": measured.threads,
+        "cores": measured.cores,
         "timings": "none: an emulator's speed says nothing of a device's" if measured.emulated else None,
         "latency": measured.latency_ms and f"{format_figure(measured.latency_ms)} ms for one sample (median)",
         "peak memory": peak and format_bytes(peak),

@@ -1,6 +1,8 @@
 """A model in ONNX Runtime, always with our kernels."""
 
 import os
+import re
+from pathlib import Path
 from typing import Any
 from weakref import WeakSet
 
@@ -22,6 +24,7 @@ _ORT_ERRORS: tuple[type[Exception], ...] = (
     *(kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
 _FATAL_ONLY = 4  # errors reach the caller as exceptions; logging them would say everything twice
+_WEIGHT_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # a protobuf entry, up to its value's length
 _REGISTERED: WeakSet[onnxruntime.SessionOptions] = WeakSet()  # a second registration spoils the options
 
 
@@ -63,6 +66,15 @@ class Session(Runnable):
         self.info = ModelInfo.from_props(props)
         self.inputs = tuple(map(TensorSpec.of, self.inference_session.get_inputs()))
         self.outputs = tuple(map(TensorSpec.of, self.inference_session.get_outputs()))
+
+    def weight_files(self) -> dict[str, Path]:
+        """The files in the model's folder that hold its weights, as torch.onnx writes by default, by name."""
+        content, folder = self.path.read_bytes(), self.path.parent
+        names = {
+            os.fsdecode(content[found.end() : found.end() + found[1][0]]) for found in _WEIGHT_FILE.finditer(content)
+        }
+        inside = (name for name in sorted(names) if not Path(name).is_absolute() and ".." not in Path(name).parts)
+        return {str(Path(name)): folder / name for name in inside if (folder / name).is_file()}
 
     def run_all(self, *inputs: NDArray[Any]) -> list[NDArray[Any]]:
         if len(inputs) != len(self.inputs):

@@ -1,35 +1,42 @@
 #include "device.h"
 
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
+// Tests build the runner with a folder that plays a device's.
+#ifndef ADDERCTL_SYSFS
+#define ADDERCTL_SYSFS "/sys"
+#endif
 
 namespace runner {
 namespace {
 
-// adder_runtime/devices/measurements.py interprets these, and reads the same files for the local target.
+// adder_runtime/devices/measurements.py interprets all these, and conditions.py reads them for the local target.
 constexpr struct {
   const char* name;
-  const char* path;
-} kConditions[] = {
-    {"governor", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor"},
-    {"allowed_khz", "/sys/devices/system/cpu/cpu0/cpufreq/scaling_max_freq"},
-    {"rated_khz", "/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq"},
-    {"millidegrees", "/sys/class/thermal/thermal_zone0/temp"},
-    {"pi_throttled", "/sys/devices/platform/soc/soc:firmware/get_throttled"},
-    {"pi5_throttled", "/sys/devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled"},
+  const char* file;
+} kCoreFiles[] = {
+    {"governor", "cpufreq/scaling_governor"},
+    {"allowed_khz", "cpufreq/scaling_max_freq"},
+    {"rated_khz", "cpufreq/cpuinfo_max_freq"},
 };
 
-constexpr int kLineBytes = 128;
+constexpr int kMaxSensors = 32;
 
-bool FindLine(const char* path, const char* prefix, char (&line)[kLineBytes]) {
-  FILE* file = fopen(path, "r");
-  if (!file) return false;
-  bool found = false;
-  while (!found && fgets(line, kLineBytes, file)) found = strncmp(line, prefix, strlen(prefix)) == 0;
-  fclose(file);
-  if (found) line[strcspn(line, "\n")] = '\0';
-  return found;
+bool ReadNumbered(const char* stem, int number, const char* file, char (&line)[kLineBytes]) {
+  char path[512];
+  snprintf(path, sizeof path, "%s/%s%d/%s", ADDERCTL_SYSFS, stem, number, file);
+  return FindLine(path, "", line);
+}
+
+// The firmware's flags cover heat too, but only members of the group "video" may ask for them.
+void AddRaspberryPi(Report* report) {
+  char line[kLineBytes];
+  for (int sensor = 0; sensor < kMaxSensors; ++sensor) {
+    if (!ReadNumbered("class/hwmon/hwmon", sensor, "name", line) || strcmp(line, "rpi_volt") != 0) continue;
+    if (ReadNumbered("class/hwmon/hwmon", sensor, "in0_lcrit_alarm", line)) report->Add("undervoltage", line);
+    if (FILE* answer = popen("vcgencmd get_throttled < /dev/null 2> /dev/null", "r")) {
+      if (FindLine(answer, "throttled=", line)) report->Add("pi_throttled", line + strlen("throttled="));
+      pclose(answer);
+    }
+  }
 }
 
 }  // namespace
@@ -45,16 +52,17 @@ void Report::Add(const char* name, double value) {
   Add(name, digits);
 }
 
-double MemoryKib(const char* field) {
-  char line[kLineBytes];
-  return FindLine("/proc/self/status", field, line) ? strtod(line + strlen(field), nullptr) : 0;
+bool ReadCoreFile(int core, const char* file, char (&line)[kLineBytes]) {
+  return ReadNumbered("devices/system/cpu/cpu", core, file, line);
 }
 
-void AddConditions(Report* report) {
+void AddConditions(int core, Report* report) {
   char line[kLineBytes];
-  for (const auto& condition : kConditions) {
-    if (FindLine(condition.path, "", line)) report->Add(condition.name, line);
+  for (const auto& [name, file] : kCoreFiles) {
+    if (ReadCoreFile(core, file, line)) report->Add(name, line);
   }
+  if (ReadNumbered("class/thermal/thermal_zone", 0, "temp", line)) report->Add("millidegrees", line);
+  AddRaspberryPi(report);
 }
 
 }  // namespace runner

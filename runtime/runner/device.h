@@ -1,7 +1,9 @@
-// What Linux shows of the device and of this process.
+// What Linux shows of the device.
 #pragma once
 
 #include <stddef.h>
+
+#include "process.h"
 
 namespace runner {
 
@@ -18,10 +20,10 @@ class Report {
   size_t size_ = 0;
 };
 
-// A figure in KiB from /proc/self/status, such as "VmHWM:", or 0.
-double MemoryKib(const char* field);
+// The first line of a file in a core's folder in sysfs.
+bool ReadCoreFile(int core, const char* file, char (&line)[kLineBytes]);
 
-// The governor, the temperature and what shows throttling, as the kernel words them.
-void AddConditions(Report* report);
+// The governor and clock of `core`, the temperature, and what shows throttling, as the system words them.
+void AddConditions(int core, Report* report);
 
 }  // namespace runner

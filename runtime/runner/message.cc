@@ -52,8 +52,9 @@ const char* ReadMessage(FILE* stream, Message* message) {
   uint32_t header[4];
   if (!Read(stream, header, sizeof header)) return kCutOff;
   const auto [magic, kind, number, count] = header;
-  if (magic != kMagic) return "it is not a stream of messages for this version of the runner";
-  if (Kind{kind} < Kind::kInputs || Kind{kind} > Kind::kProfile) return "a message is of an unknown kind";
+  if (magic != kMagic)
+    return "it is not a stream of messages for this version of the runner (for frames, add - to the command)";
+  if (Kind{kind} < Kind::kInputs || Kind{kind} > Kind::kFrame) return "a message is of an unknown kind";
   if (number > kMaxNumber) return "a message's number is above 1048576";
   if (count > kMaxTensors) return "a message has more than 64 tensors";
   message->kind = Kind{kind};

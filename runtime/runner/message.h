@@ -24,6 +24,7 @@ enum class Kind : uint32_t {
   kExpect,      // Fail unless those outputs are within `number` millionths of these tensors. No reply.
   kReport,      // Reply: text, one "name value" a line.
   kProfile,     // Reply: ONNX Runtime's trace of the runs so far, as JSON text.
+  kFrame,       // Label this frame, of height x width x channels bytes, `number` times. Reply: the seconds of each.
 };
 
 enum ElementType : uint32_t { kFloat = 1, kUint8 = 2, kDouble = 11 };

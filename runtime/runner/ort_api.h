@@ -7,6 +7,7 @@
 struct OrtAllocator;
 struct OrtEnv;
 struct OrtMemoryInfo;
+struct OrtModelMetadata;
 struct OrtRunOptions;
 struct OrtSession;
 
@@ -31,9 +32,18 @@ enum LoggingLevel : int { kLogFatalOnly = 4 };
   X(49, CreateTensorWithDataAsOrtValue, OrtStatus*, const OrtMemoryInfo*, void*, size_t, const int64_t*, size_t, \
     ElementType, OrtValue**)                                                                                     \
   X(69, CreateCpuMemoryInfo, OrtStatus*, AllocatorType, MemoryType, OrtMemoryInfo**)                             \
+  X(76, AllocatorFree, OrtStatus*, OrtAllocator*, void*)                                                         \
   X(78, GetAllocatorWithDefaultOptions, OrtStatus*, OrtAllocator**)                                              \
+  X(92, ReleaseEnv, void, OrtEnv*)                                                                               \
+  X(94, ReleaseMemoryInfo, void, OrtMemoryInfo*)                                                                 \
+  X(95, ReleaseSession, void, OrtSession*)                                                                       \
   X(96, ReleaseValue, void, OrtValue*)                                                                           \
-  X(110, SessionEndProfiling, OrtStatus*, OrtSession*, OrtAllocator*, char**)
+  X(100, ReleaseSessionOptions, void, OrtSessionOptions*)                                                        \
+  X(110, SessionEndProfiling, OrtStatus*, OrtSession*, OrtAllocator*, char**)                                    \
+  X(111, SessionGetModelMetadata, OrtStatus*, const OrtSession*, OrtModelMetadata**)                             \
+  X(116, ModelMetadataLookupCustomMetadataMap, OrtStatus*, const OrtModelMetadata*, OrtAllocator*, const char*,  \
+    char**)                                                                                                      \
+  X(118, ReleaseModelMetadata, void, OrtModelMetadata*)
 
 struct SessionApi : Api {
   ADDERCTL_RUNNER_ORT_SLOTS(ADDERCTL_ORT_METHOD)

@@ -19,10 +19,11 @@ void ReplyVector(FILE* replies, Kind kind, ElementType type, void* data, size_t 
   Reply(replies, reply);
 }
 
-void ReplyTimes(FILE* replies, Model* model, uint32_t runs) {
-  double* seconds = Allocate<double>(runs);
-  for (uint32_t run = 0; run < runs; ++run) seconds[run] = model->Run();
-  ReplyVector(replies, Kind::kRun, kDouble, seconds, runs);
+template <typename Timed>
+void ReplyTimes(FILE* replies, const Message& request, Timed timed) {
+  double* seconds = Allocate<double>(request.number);
+  for (uint32_t run = 0; run < request.number; ++run) seconds[run] = timed();
+  ReplyVector(replies, request.kind, kDouble, seconds, request.number);
   free(seconds);
 }
 
@@ -69,40 +70,86 @@ bool AtEnd(FILE* stream) { return ungetc(fgetc(stream), stream) == EOF; }
 
 }  // namespace
 
-int Serve(Model* model, FILE* requests, FILE* replies) {
+int Server::Serve(FILE* requests, FILE* replies) {
   int expectations = 0;
   while (!AtEnd(requests)) {
     Message request, outputs = {Kind::kOutputs, 0, 0, {}};
     if (const char* problem = ReadMessage(requests, &request)) Fail(kBadInput, "cannot read the input: %s", problem);
     switch (request.kind) {
       case Kind::kInputs:
-        model->SetInputs(&request);
+        if (!session_->SetInputs(request.tensors, request.count, &error_)) Fail(error_);
+        FreeMessage(&inputs_);
+        inputs_ = request;
+        request.count = 0;
         break;
       case Kind::kRun:
-        ReplyTimes(replies, model, request.number);
+        ReplyTimes(replies, request, [&] { return Run(); });
+        break;
+      case Kind::kFrame:
+        ReplyTimes(replies, request, [&] { return Classify(request); });
         break;
       case Kind::kOutputs:
-        model->GetOutputs(&outputs);
+        GetOutputs(&outputs);
         Reply(replies, outputs);
         break;
       case Kind::kExpect:
-        model->GetOutputs(&outputs);
+        GetOutputs(&outputs);
         Expect(outputs, request);
         ++expectations;
         break;
       case Kind::kReport: {
         Report report;
-        model->Describe(&report);
+        Describe(&report);
         ReplyVector(replies, Kind::kReport, kUint8, report.text(), report.size());
         break;
       }
-      case Kind::kProfile:
-        ReplyProfile(replies, model->EndProfile());
+      case Kind::kProfile: {
+        char* path;
+        if (!session_->EndProfile(&path, &error_)) Fail(error_);
+        ReplyProfile(replies, path);
         break;
+      }
     }
     FreeMessage(&request);
   }
   return expectations;
+}
+
+double Server::Run() {
+  const double start = Seconds();
+  if (!session_->Run(&error_)) Fail(error_);
+  return Seconds() - start;
+}
+
+double Server::Classify(const Message& request) {
+  const Tensor& pixels = request.tensors[0];
+  if (request.count != 1 || pixels.type != kUint8 || pixels.rank != 3 || pixels.bytes == 0) {
+    Fail(kBadInput, "a frame is one tensor of height x width x channels bytes");
+  }
+  if (!classifier_.classes() && !classifier_.Open(session_, &error_)) Fail(error_);
+  const auto side = [&](int axis) { return static_cast<int32_t>(pixels.dims[axis]); };
+  const adderctl_frame frame = {static_cast<const uint8_t*>(pixels.data), side(1), side(0), side(2), 0, 0};
+  adderctl_guess guess;
+  const double start = Seconds();
+  if (classifier_.Classify(frame, &guess, 1, &error_) < 0) Fail(error_);
+  return Seconds() - start;
+}
+
+void Server::GetOutputs(Message* outputs) {
+  for (outputs->count = 0; outputs->count < session_->output_count(); ++outputs->count) {
+    if (!session_->GetOutput(outputs->count, &outputs->tensors[outputs->count], &error_)) Fail(error_);
+  }
+}
+
+void Server::Describe(Report* report) const {
+  report->Add("kernel", session_->kernel);
+  report->Add("onnxruntime", session_->onnxruntime_version);
+  report->Add("threads", threads_);
+  if (*cores_.name) report->Add("cores", cores_.name);
+  report->Add("load_ms", 1e3 * session_->load_seconds);
+  report->Add("before_load_kib", session_->kib_before_load);
+  report->Add("peak_kib", MemoryKib("VmHWM:"));
+  AddConditions(cores_.first, report);
 }
 
 }  // namespace runner

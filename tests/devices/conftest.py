@@ -1,15 +1,18 @@
 import os
+import shutil
 import subprocess
 from pathlib import Path
 
 import onnxruntime
 import pytest
-from devices.fakes import Device, save_classifier
+from devices.fakes import Device, save_classifier, write_files
 
 from adder_runtime import library_path
+from adder_runtime.devices import conditions
+from adder_runtime.devices.runner import runner_command
 from adder_runtime.preprocess import PRESETS
 from adder_runtime.toolchain import Toolkit
-from adder_runtime.toolchain.builds import RUNNER, source_folder
+from adder_runtime.toolchain.builds import CLASSIFIER_LIBRARY, RUNNER, source_folder
 
 
 @pytest.fixture(autouse=True)
@@ -30,10 +33,33 @@ def native_toolkit(tmp_path_factory):
     runtime = next(package.glob("capi/libonnxruntime.so.*"), None)
     if runtime is None:
         pytest.skip("this ONNX Runtime package holds no C library for Linux")
-    runner = tmp_path_factory.mktemp("runner") / RUNNER
+    folder = tmp_path_factory.mktemp("runner")
+    compiler = [os.environ.get("CXX", "c++"), "-std=c++17", "-fPIC", f"-I{source_folder() / 'include'}"]
     sources = sorted((source_folder() / "runner").glob("*.cc"))
-    subprocess.run([os.environ.get("CXX", "c++"), "-std=c++17", *sources, "-o", runner, "-ldl"], check=True)
-    return Toolkit(runner, Path(library_path()), runtime, (package / "LICENSE",))
+    subprocess.run([*compiler, f'-DADDERCTL_SYSFS="{folder}/sys"', "-c", *sources], cwd=folder, check=True)
+    objects = [path.with_suffix(".o").name for path in sources]
+    subprocess.run([*compiler, *objects, "-o", RUNNER, "-ldl"], cwd=folder, check=True)
+    objects.remove("main.o")
+    subprocess.run([*compiler, "-shared", *objects, "-o", CLASSIFIER_LIBRARY, "-ldl"], cwd=folder, check=True)
+    return Toolkit(folder / RUNNER, Path(library_path()), folder / CLASSIFIER_LIBRARY, runtime, (package / "LICENSE",))
+
+
+@pytest.fixture
+def sysfs(native_toolkit, monkeypatch):
+    """Writes files into what the runner of `native_toolkit`, and the local target, take for /sys."""
+    root = native_toolkit.runner.with_name("sys")
+    monkeypatch.setattr(conditions, "SYSFS", root)
+    yield lambda files: write_files(root, files)
+    shutil.rmtree(root, ignore_errors=True)
+
+
+@pytest.fixture
+def run_runner(native_toolkit, model):
+    def run(given, *options, model=model):
+        paths = native_toolkit.runner, native_toolkit.library, native_toolkit.onnxruntime, model
+        return subprocess.run([*runner_command(paths, 1, None), *options], input=given, capture_output=True)
+
+    return run
 
 
 @pytest.fixture

@@ -8,6 +8,15 @@ import onnx
 import onnx.parser
 from toys import write_colour_model
 
+# As a Raspberry Pi's kernel shows a weak power supply.
+PI_SYSFS = {
+    "devices/system/cpu/cpu0/cpufreq/scaling_governor": "ondemand",
+    "class/thermal/thermal_zone0/temp": 61835,
+    "class/hwmon/hwmon0/name": "cpu_thermal",
+    "class/hwmon/hwmon1/name": "rpi_volt",
+    "class/hwmon/hwmon1/in0_lcrit_alarm": 1,
+}
+
 
 def save_model(path, graph, info=None):
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
@@ -23,6 +32,16 @@ def save_classifier(path, gain=1.0):
 
 def pictures(count, seed=0):
     return np.random.default_rng(seed).standard_normal((count, 3, 8, 8), np.float32)
+
+
+def ppm(frame):
+    return b"P%d\n%d %d\n255\n" % (6 if frame.ndim == 3 else 5, frame.shape[1], frame.shape[0]) + frame.tobytes()
+
+
+def write_files(root, files):
+    for name, text in files.items():
+        (root / name).parent.mkdir(parents=True, exist_ok=True)
+        (root / name).write_text(f"{text}\n")
 
 
 def write_script(path, body):

@@ -8,8 +8,9 @@ import time
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
-from devices.fakes import pictures, runner_pid, save_classifier
+from devices.fakes import pictures, runner_pid, save_classifier, save_model
 from toys import write_colour_folders
 
 from adder_runtime import InputError, Session
@@ -56,6 +57,34 @@ def test_bench_times_and_profiles_on_the_phone(phone, model, adderctl):
     assert result["settings"][0]["model"]["latency"]["runs"] >= 3
     assert "ReduceMean" in {layer["operator"] for layer in result["layers"]}
     assert len(phone.files()) == 4, "the trace is not left behind"
+
+
+def test_a_frame_is_timed_on_the_phone(phone, adderctl):
+    options = "--size 48x64 --target adb:// --seconds 0.01 --no-twin --json"
+    assert adderctl("bench", "mnist-lenet5", *options.split()).json["settings"][0]["frame_to_label"]["runs"] >= 3
+
+
+@pytest.mark.skipif(not os.sched_getaffinity(0).issuperset({0, 1}), reason="the phone's cores are cpu0 and cpu1")
+def test_runs_are_pinned_to_the_fastest_cluster_that_is_large_enough(phone, model, sysfs):
+    for core, capacity, khz, governor in [(0, 380, 1_800_000, "powersave"), (1, 1024, 2_840_000, "schedutil")]:
+        files = {"cpu_capacity": capacity, "cpufreq/cpuinfo_max_freq": khz, "cpufreq/scaling_governor": governor}
+        sysfs({f"devices/system/cpu/cpu{core}/{name}": value for name, value in files.items()})
+    with open_target("adb://") as target:
+        measured = target.load(model).measurements()
+        assert os.sched_getaffinity(runner_pid(phone)) == {1}
+        assert measured.cores == "cluster 1 by speed: cpu1, up to 2.84 GHz"
+        assert (measured.threads, measured.governor) == (1, "schedutil")
+        assert target.load(model, threads=100).measurements().cores == "not pinned, since no cluster has 100 cores"
+
+
+def test_named_tensors_and_weight_files_reach_the_phone(phone, tmp_path):
+    graph = "g (float[N, 2] a, int64[N] b) => (float[N, 2] y, int64[N] z) { y = Mul(a, w) z = Neg(b) }"
+    model = onnx.load(save_model(tmp_path / "m.onnx", graph))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(np.float32([2, 3]), "w"))
+    onnx.save(model, tmp_path / "m.onnx", save_as_external_data=True, location="it's $(my).data", size_threshold=0)
+    with open_target("adb://") as target:
+        outputs = target.load(tmp_path / "m.onnx").run_named({"b": np.arange(2), "a": np.eye(2, dtype=np.float32)})
+    assert {name: y.tolist() for name, y in outputs.items()} == {"y": [[2, 0], [0, 3]], "z": [0, -1]}
 
 
 def test_a_large_batch_goes_in_pieces_and_comes_back_in_order(phone, model, monkeypatch):

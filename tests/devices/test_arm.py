@@ -7,10 +7,10 @@ import numpy as np
 import onnx
 import pytest
 from devices import elf
+from devices.fakes import PI_SYSFS, write_files
 
 from adder_runtime import InputError, Session, toolchain
 from adder_runtime.devices import open_target
-from adder_runtime.devices.measurements import CONDITION_FILES
 from adder_runtime.devices.qemu import emulator
 from adder_runtime.toolchain import builds, tools
 
@@ -66,15 +66,11 @@ def test_a_bundle_passes_its_check_on_a_pi(adderctl, official, tmp_path):
             assert bytes(private) not in (out / name).read_bytes()
     assert "Microsoft" in (out / "onnxruntime-LICENSE").read_text()
 
-    shown = {"governor": "ondemand", "millidegrees": "61835", "pi_throttled": "50005"}
-    for name, value in shown.items():  # qemu looks for every path under `root` first
-        path = root / CONDITION_FILES[name].lstrip("/")
-        path.parent.mkdir(parents=True)
-        path.write_text(f"{value}\n")
+    write_files(root / "sys", PI_SYSFS)  # qemu looks for every path under `root` first
     command = [*emulator("cortex-a72", root), "./adderctl-runner", "model.onnx", "--check", "self-check.bin"]
     lines = subprocess.check_output(command, cwd=out, text=True).splitlines()
     assert lines[0] == "self-check passed on 3 samples"
-    assert {"kernel neon", *(f"{name} {value}" for name, value in shown.items())} <= set(lines)
+    assert {"kernel neon", "governor ondemand", "millidegrees 61835", "undervoltage 1"} <= set(lines)
 
 
 def test_a_second_use_builds_and_downloads_nothing(monkeypatch):

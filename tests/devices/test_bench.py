@@ -3,14 +3,14 @@ import sys
 import numpy as np
 import pytest
 import torch
-from devices.fakes import pictures, save_model
+from devices.fakes import save_model
 from toys import PREPROCESS
 
 import adder
 import adder_export
 from adder_runtime import InputError, ModelInfo, Session
 from adder_runtime.benchmarking.samples import sample_inputs
-from adder_runtime.devices import local, open_target
+from adder_runtime.devices import open_target
 
 QUICK = ("--seconds", 0.01)
 
@@ -26,6 +26,13 @@ def test_every_setting_is_reported(adderctl, model):
         assert figures["load_ms"] > 0
         assert setting["twin"] is setting["speedup"] is None
     assert sum(layer["percent"] for layer in result["layers"]) == pytest.approx(100)
+
+
+def test_a_frame_is_timed_all_the_way_to_its_label(adderctl, model):
+    result = adderctl("bench", "mnist-lenet5", "--size", "480x640", "--no-twin", *QUICK, "--json").json
+    assert result["frame"] == [480, 640]
+    assert result["settings"][0]["frame_to_label"]["runs"] >= 3
+    assert adderctl("bench", model, "--size", "48x64", "--no-twin", *QUICK, "--json").json["frame"] is None
 
 
 def test_without_the_train_extra_there_is_a_note_and_no_twin(adderctl, model, monkeypatch):
@@ -46,19 +53,6 @@ def test_memory_is_the_models_and_not_this_processs(tmp_path):
     with open_target("local") as target:
         measured = target.footprint(save_model(tmp_path / "m.onnx", graph), 1, [np.ones((1, 1), np.float32)])
     assert 50e6 < measured.model_memory_bytes < measured.peak_memory_bytes < ballast.nbytes
-
-
-def test_the_local_target_reads_the_conditions(model, tmp_path, monkeypatch):
-    files = {"governor": "ondemand\n", "millidegrees": "48200\n", "pi_throttled": "4\n"}
-    for name, text in files.items():
-        (tmp_path / name).write_text(text)
-    monkeypatch.setattr(local, "CONDITION_FILES", {name: tmp_path / name for name in [*files, "rated_khz"]})
-    with open_target("local") as target:
-        loaded = target.load(model, threads=1)
-        list(loaded.run_batches([pictures(4)]))
-        measured = loaded.measurements()
-    assert (measured.governor, measured.temperature_c, measured.throttled) == ("ondemand", 48.2, True)
-    assert measured.latency_ms > 0
 
 
 @pytest.mark.parametrize(

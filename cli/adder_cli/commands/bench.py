@@ -14,11 +14,13 @@ if TYPE_CHECKING:
     from adder_runtime.benchmarking import Figures
     from adder_runtime.benchmarking.settings import Benchmark
 
-__all__ = ["SampleSize", "bench", "device_facts"]
-
 SampleSize = Annotated[
     str | None,
-    typer.Option("--size", metavar="HxW", help="The height and width of made-up inputs, for a model that takes any."),
+    typer.Option(
+        "--size",
+        metavar="HxW",
+        help="The size of a camera's frame, or the input's for a network that takes any.",
+    ),
 ]
 
 MAX_BATCH = 4096
@@ -79,6 +81,7 @@ def bench(
     output.facts(device_facts(result.target))
     if result.settings:
         _show_settings(result, output)
+        _show_frames(result, output)
         _show_layers(result, output, layers)
     timed = [figures.latency for setting in result.settings for figures in (setting.model, setting.twin) if figures]
     if any(latency.mean_ms > UNSTEADY * latency.median_ms for latency in timed):
@@ -117,6 +120,24 @@ def _show_settings(result: "Benchmark", output: Output) -> None:
     shown = len(_COLUMNS) if result.settings[0].twin else -1
     output.line()
     output.table(_COLUMNS[:shown], (row[:shown] for row in rows))
+    if result.settings[0].twin:
+        output.line("The twin is the same network with ordinary convolutions, in ONNX Runtime's own operators.")
+    if not result.target.cores:
+        output.facts({f"cores for {setting.threads} threads": setting.cores for setting in result.settings})
+
+
+def _show_frames(result: "Benchmark", output: Output) -> None:
+    latencies = {setting.threads: setting.frame_to_label for setting in result.settings if setting.frame_to_label}
+    if result.frame:
+        output.line()
+        output.table(
+            (">threads", ">median ms", ">p99 ms", ">frames per s"),
+            (
+                (threads, *map(format_figure, (latency.median_ms, latency.p99_ms, 1e3 / latency.mean_ms)))
+                for threads, latency in latencies.items()
+            ),
+            title="From a frame of {}x{} to its label".format(*result.frame),
+        )
 
 
 def _cells(figures: "Figures") -> tuple[object, ...]:

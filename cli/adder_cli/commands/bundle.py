@@ -29,7 +29,8 @@ def bundle(
 ) -> None:
     """Write one folder that runs a model on a device with nothing installed.
 
-    It holds the model, a runner, our library, ONNX Runtime, self-check samples and checksums.
+    It holds the model and its labels, a runner, a C interface with an example, a wheel for Python, ONNX Runtime,
+    self-check samples and checksums.
     """
     from adder_cli.typed_values import parse_size
     from adder_runtime.bundle import CHECK_COMMAND, write_bundle

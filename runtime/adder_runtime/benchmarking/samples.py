@@ -8,17 +8,32 @@ from numpy.typing import NDArray
 
 from adder_runtime.devices.protocol import MAX_MESSAGE_BYTES
 from adder_runtime.errors import InputError
-from adder_runtime.signature import Runnable, TensorSpec
+from adder_runtime.preprocess import Pixels
+from adder_runtime.signature import Arrays, Runnable, TensorSpec
 
 Size = tuple[int, int]
+
+
+def resizes_frames(model: Runnable) -> bool:
+    """Whether the file crops and resizes frames itself, which shows in its taking any number of channels."""
+    return model.info.input_format == "uint8-nhwc" and model.inputs[0].shape[3:] == (None,)
+
+
+def sample_frame(size: Size) -> Pixels:
+    return np.random.default_rng(0).integers(0, 256, (*size, 3), np.uint8)
+
+
+def batch_of(model: Runnable, samples: Arrays, batch: int, start: int = 0) -> Arrays:
+    """`batch` of `samples`, which repeat if they are too few."""
+    _require_batch(model, batch)
+    return model.take_samples(samples, (start + np.arange(batch)) % (model.count_samples(samples) or 1))
 
 
 def sample_inputs(model: Runnable, batch: int, size: Size | None = None, seed: int = 0) -> list[NDArray[Any]]:
     """Random pictures if the model says how to prepare them, and else noise. `size` fills a free height and width."""
     if not model.inputs:
         raise InputError(f"{model.path} has no inputs")
-    if model.fixed_batch not in (None, batch):
-        raise InputError(f"{model.path} takes only batches of {model.fixed_batch}, not {batch}")
+    _require_batch(model, batch)
     random, preprocess = np.random.default_rng(seed), model.info.preprocess
     inputs: list[NDArray[Any]] = []
     for spec in model.inputs:
@@ -34,6 +49,11 @@ def sample_inputs(model: Runnable, batch: int, size: Size | None = None, seed: i
         else:  # zero is the one integer that is always a valid index
             inputs.append(np.asarray(random.standard_normal(shape) * (spec.dtype.kind == "f"), spec.dtype))
     return inputs
+
+
+def _require_batch(model: Runnable, batch: int) -> None:
+    if model.fixed_batch not in (None, batch):
+        raise InputError(f"{model.path} takes only batches of {model.fixed_batch}, not {batch}")
 
 
 def _shape(model: Runnable, spec: TensorSpec, batch: int, size: Size | None) -> list[int]:

@@ -1,39 +1,34 @@
-"""One folder that runs a model on a device with nothing installed."""
+"""One folder with all that a device, or an app on it, needs to run a model."""
 
-import shutil
-from collections.abc import Collection
-from contextlib import ExitStack
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-from pooch import file_hash
-
 from adder_runtime.benchmarking.samples import sample_inputs
-from adder_runtime.devices.protocol import Kind, encode
-from adder_runtime.errors import CheckError, InputError
-from adder_runtime.files import StrPath, atomic_output
+from adder_runtime.bundle.folder import CHECKSUMS, write_folder
+from adder_runtime.bundle.self_check import SAMPLES, record_requests
+from adder_runtime.bundle.wheel import build_wheel
+from adder_runtime.classifier import Classifier, classifies_pictures
+from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath
 from adder_runtime.progress import Progress, silent
-from adder_runtime.self_test import SELF_TEST_TOLERANCE
 from adder_runtime.session import Session
+from adder_runtime.signature import Arrays
+from adder_runtime.text import printable
 from adder_runtime.toolchain import get_toolkit
-from adder_runtime.toolchain.builds import LIBRARY, RUNNER, source_folder
+from adder_runtime.toolchain.builds import CLASSIFIER_LIBRARY, LIBRARY, RUNNER, source_folder
 from adder_runtime.toolchain.onnxruntime_packages import ONNXRUNTIME
 
 MODEL = "model.onnx"
+LABELS = "labels.txt"
 SELF_CHECK = "self-check.bin"
-CHECKSUMS = "SHA256SUMS"
 CHECK_COMMAND = f"sha256sum -c {CHECKSUMS} && ./{RUNNER} {MODEL} --check {SELF_CHECK}"
+C_COMMAND = "cc classify.c -L. -ladderctl_classifier -Wl,-rpath,'$ORIGIN' -o classify"
 
-SAMPLES = 3
-
-_README = f"""An AdderNet with all that it needs to run on {{platform}}. To check it there:
-
-    {CHECK_COMMAND}
-
-In an application, register {LIBRARY} with ONNX Runtime (see adderctl.h) before opening {MODEL}.
-{ONNXRUNTIME} is Microsoft's ONNX Runtime, under the licence beside it.
-"""
+_SONAME = f"{ONNXRUNTIME}.1"  # what a Linux program that links ONNX Runtime asks the loader for
+_CLASSIFIER_SOURCES = ("runner/adderctl_classifier.h", "runner/example/classify.c")
+# What only some bundles hold.
+_OPTIONAL = (LABELS, CLASSIFIER_LIBRARY, _SONAME, "adderctl-*.whl", *(Path(name).name for name in _CLASSIFIER_SOURCES))
 
 
 @dataclass(frozen=True)
@@ -50,74 +45,57 @@ def write_bundle(
     folder: Path,
     *,
     size: tuple[int, int] | None = None,
+    samples: Sequence[Arrays] = (),
     ndk: Path | None = None,
     aar: Path | None = None,
     progress: Progress = silent,
 ) -> Bundle:
-    """It replaces the files of an earlier bundle in `folder`, and never any other."""
+    """It replaces the files of an earlier bundle in `folder`, and never any other.
+
+    The self-check runs `samples`, or else made-up inputs of `size`.
+    """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     session = Session(model)
-    written = {SELF_CHECK: _self_check(session, size), "README.txt": _README.format(platform=platform).encode()}
+    samples = samples or [sample_inputs(session, session.fixed_batch or 1, size, seed) for seed in range(SAMPLES)]
+    self_check = record_requests(session, samples)
     toolkit = get_toolkit(platform, progress, ndk, aar)
-    copied = {
+    files: dict[str, Path | bytes] = {
         MODEL: session.path,
         RUNNER: toolkit.runner,
         LIBRARY: toolkit.library,
         "adderctl.h": source_folder() / "include/adderctl.h",
         ONNXRUNTIME: toolkit.onnxruntime,
         **{f"onnxruntime-{path.name}": path for path in toolkit.onnxruntime_licences},
+        SELF_CHECK: self_check,
     }
-    names = [*copied, *written]
-    _refuse_foreign_files(folder, names)
-    with ExitStack() as stack:  # nothing takes its place until everything is written; the checksums go last
-        staged = {name: stack.enter_context(atomic_output(folder / name)) for name in [CHECKSUMS, *names]}
-        for name, source in copied.items():
-            shutil.copyfile(source, staged[name])
-        for name, content in written.items():
-            staged[name].write_bytes(content)
-        _require_self_contained(staged[MODEL], session.path)
-        staged[RUNNER].chmod(0o755)
-        staged[CHECKSUMS].write_text("".join(f"{_checksum(staged[name], name)}\n" for name in names))
-        sizes = {name: staged[name].stat().st_size for name in [*names, CHECKSUMS]}
+    if classifies_pictures(session):
+        files[LABELS] = "".join(f"{printable(label)}\n" for label in Classifier(session).labels).encode()
+        files[CLASSIFIER_LIBRARY] = toolkit.classifier_library
+        files |= {Path(name).name: source_folder() / name for name in _CLASSIFIER_SOURCES}
+    links, wheel = {}, None
+    if platform.startswith("linux-"):
+        links[_SONAME] = ONNXRUNTIME
+        wheel, content = build_wheel(platform.removeprefix("linux-"), toolkit.library)
+        files[wheel] = content
+    files["README.txt"] = _readme(session, platform, LABELS in files, wheel).encode()
+    for name, path in session.weight_files().items():
+        if name in files or name == CHECKSUMS or "/" in name or "\\" in name or not name.isprintable():
+            raise InputError(f"{session.path} keeps weights in {name}: save it with its weights inside")
+        files[name] = path
+    sizes = write_folder(folder, files, links=links, programs=[RUNNER], optional=_OPTIONAL)
     return Bundle(folder, platform, sum(sizes.values()), sizes)
 
 
-def _self_check(session: Session, size: tuple[int, int] | None) -> bytes:
-    """Requests for the runner: inputs, a run, and the outputs that this machine gave."""
-    messages = []
-    for seed in range(SAMPLES):
-        inputs = sample_inputs(session, session.fixed_batch or 1, size, seed)
-        outputs = session.run_all(*inputs)
-        if not all(isinstance(output, np.ndarray) for output in outputs):
-            raise InputError(f"{session.path} has an output that is not a tensor")
-        if not all(np.isfinite(output).all() for output in outputs if output.dtype.kind == "f"):
-            raise CheckError(f"{session.path} gives NaN or infinity on ordinary inputs")
-        messages += [encode(Kind.INPUTS, inputs), encode(Kind.RUN, number=1)]
-        messages.append(encode(Kind.EXPECT, outputs, number=round(1e6 * SELF_TEST_TOLERANCE)))
-    return b"".join(messages)
-
-
-def _require_self_contained(copy: Path, model: Path) -> None:
-    try:
-        Session(copy, threads=1)
-    except InputError as error:
-        raise InputError(f"{model} does not load away from its folder: save it with its weights inside") from error
-
-
-def _refuse_foreign_files(folder: Path, names: Collection[str]) -> None:
-    checksums = folder / CHECKSUMS
-    ours = checksums.read_text(errors="replace").splitlines() if checksums.is_file() else []
-    foreign = [
-        name
-        for name in names
-        if (path := folder / name).exists() and not (path.is_file() and _checksum(path, name) in ours)
-    ]
-    if any(line.partition("  ")[2] not in names for line in ours):
-        foreign.append(CHECKSUMS)
-    if foreign:
-        raise InputError(f"{folder / foreign[0]} is not from an earlier bundle, or was changed: choose another folder")
-
-
-def _checksum(path: Path, name: str) -> str:
-    return f"{file_hash(str(path))}  {name}"
+def _readme(session: Session, platform: str, labels: bool, wheel: str | None) -> str:
+    steps = {f"A model with all that it needs to run on {platform}. To check it there:": CHECK_COMMAND}
+    if labels:
+        steps["To label frames of any size, from files or from standard input (-):"] = f"./{RUNNER} {MODEL} FRAME.ppm"
+        steps["To build the example of the C interface, adderctl_classifier.h:"] = C_COMMAND
+    if wheel:
+        steps["To use it from Python, with no compiler:"] = f"python3 -m venv env && env/bin/pip install ./{wheel}"
+    tensors = [*(f"input {spec}" for spec in session.inputs), *(f"output {spec}" for spec in session.outputs)]
+    own_api = f"With ONNX Runtime's own API, register {LIBRARY} (see adderctl.h) before opening {MODEL}. It has:"
+    steps[own_api] = "\n    ".join(map(printable, tensors))
+    paragraphs = [f"{text}\n\n    {command}" for text, command in steps.items()]
+    return "\n\n".join([*paragraphs, f"{ONNXRUNTIME} is Microsoft's ONNX Runtime, under the licence beside it.\n"])

@@ -18,6 +18,8 @@ _FACTS = {
 
 
 class AdbTarget(ShellTarget):
+    runner_options = ("--cores", "cluster")
+
     def __init__(self, spec: str, progress: Progress) -> None:
         parts = _SPEC.fullmatch(spec)
         if not parts:

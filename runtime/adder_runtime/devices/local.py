@@ -8,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,10 +16,13 @@ from typing import Any
 import onnxruntime
 from numpy.typing import NDArray
 
-from adder_runtime.devices.measurements import CONDITION_FILES, Measurements, Report
+from adder_runtime.classifier import Classifier
+from adder_runtime.devices.conditions import read_conditions
+from adder_runtime.devices.measurements import Measurements, Report
 from adder_runtime.devices.target import LoadedModel, Target
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
+from adder_runtime.preprocess import Pixels
 from adder_runtime.progress import silent
 from adder_runtime.session import Session
 from adder_runtime.signature import Arrays
@@ -78,15 +81,18 @@ class LocalModel(LoadedModel):
     def timer(self, inputs: Arrays) -> Timer:
         return timer(lambda: self.session.run_all(*inputs))
 
+    def frame_timer(self, frame: Pixels) -> Timer:
+        self.session.info = self.info
+        classifier = Classifier(self.session)
+        return timer(lambda: classifier(frame))
+
     def end_profile(self) -> str:
         return Path(self.session.inference_session.end_profiling()).read_text(encoding="utf-8", errors="replace")
 
     def report(self) -> Report:
         report = {"kernel": self.session.kernel, "onnxruntime": onnxruntime.__version__, "peak_kib": _peak_kib()}
-        for name, path in CONDITION_FILES.items():
-            with suppress(OSError):
-                report[name] = Path(path).read_text().strip()
-        return {name: str(value) for name, value in (report | self._facts).items() if value is not None}
+        facts = {**report, **self._facts, **read_conditions()}
+        return {name: str(value) for name, value in facts.items() if value is not None}
 
     def close(self) -> None:
         vars(self).pop("session", None)  # frees its memory and its threads now

@@ -6,22 +6,16 @@ from dataclasses import dataclass
 Report = Mapping[str, str]
 """Raw values by name, as the runner prints them."""
 
-# The runner reads the same files: see runtime/runner/device.cc.
-CONDITION_FILES = {
-    "governor": "/sys/devices/system/cpu/cpu0/cpufreq/scaling_governor",
-    "allowed_khz": "/sys/devices/system/cpu/cpu0/cpufreq/scaling_max_freq",
-    "rated_khz": "/sys/devices/system/cpu/cpu0/cpufreq/cpuinfo_max_freq",
-    "millidegrees": "/sys/class/thermal/thermal_zone0/temp",
-    "pi_throttled": "/sys/devices/platform/soc/soc:firmware/get_throttled",
-    "pi5_throttled": "/sys/devices/platform/soc@107c000000/soc@107c000000:firmware/get_throttled",
-}
 # Under-voltage, capped clock, throttling, soft temperature limit. Higher bits tell of any time since boot.
 _PI_THROTTLED_NOW = 0xF
 
 
 @dataclass(frozen=True)
 class Measurements:
-    """None is unknown. Memory is the process's peak, and the part of it that came with the model."""
+    """None is unknown. Memory is the process's peak, and the part of it that came with the model.
+
+    `cores` names the cluster that ran it, on a processor whose cores differ.
+    """
 
     device: str
     kernel: str
@@ -32,6 +26,7 @@ class Measurements:
     latency_ms: float | None = None
     peak_memory_bytes: int | None = None
     model_memory_bytes: int | None = None
+    cores: str | None = None
     governor: str | None = None
     temperature_c: float | None = None
     throttled: bool | None = None
@@ -49,6 +44,7 @@ class Measurements:
             latency_ms=latency_ms,
             peak_memory_bytes=1024 * peak if peak else None,
             model_memory_bytes=1024 * (peak - before) if peak and before else None,
+            cores=report.get("cores"),
             governor=report.get("governor"),
             temperature_c=None if millidegrees is None else millidegrees / 1000,
             throttled=_throttled(report),
@@ -56,9 +52,10 @@ class Measurements:
 
 
 def _throttled(report: Report) -> bool | None:
-    for name in ("pi_throttled", "pi5_throttled"):
-        if (flags := _integer(report, name, base=16)) is not None:
-            return bool(flags & _PI_THROTTLED_NOW)
+    if report.get("undervoltage") == "1":
+        return True
+    if (flags := _integer(report, "pi_throttled", base=16)) is not None:
+        return bool(flags & _PI_THROTTLED_NOW)
     allowed, rated = _integer(report, "allowed_khz"), _integer(report, "rated_khz")
     # A lowered limit shows throttling, but a full one does not rule it out: firmware can throttle unseen.
     return True if allowed and rated and allowed < rated else None

@@ -31,6 +31,7 @@ class Kind(enum.IntEnum):
     EXPECT = 4
     REPORT = 5
     PROFILE = 6
+    FRAME = 7
 
 
 def encode(kind: Kind, tensors: Sequence[NDArray[Any]] = (), number: int = 0) -> bytes:

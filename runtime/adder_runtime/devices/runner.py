@@ -10,6 +10,7 @@ from adder_runtime.devices.channel import Channel
 from adder_runtime.devices.measurements import Report
 from adder_runtime.devices.protocol import Kind, decode, encode
 from adder_runtime.devices.target import LoadedModel, Target
+from adder_runtime.preprocess import Pixels
 from adder_runtime.session import Session
 from adder_runtime.signature import Arrays
 from adder_runtime.timing import Timer
@@ -68,6 +69,13 @@ class RunnerModel(LoadedModel):
 
         return run
 
+    def frame_timer(self, frame: Pixels) -> Timer:
+        def run(count: int) -> list[float]:
+            self._inputs_there = None
+            return [float(seconds) for seconds in self._ask(Kind.FRAME, count, [frame])]
+
+        return run
+
     def end_profile(self) -> str:
         return self._ask_text(Kind.PROFILE)
 
@@ -78,8 +86,8 @@ class RunnerModel(LoadedModel):
     def close(self) -> None:
         self._channel.close()
 
-    def _ask(self, kind: Kind, number: int = 0) -> NDArray[Any]:
-        self._channel.write(encode(kind, number=number))
+    def _ask(self, kind: Kind, number: int = 0, tensors: Arrays = ()) -> NDArray[Any]:
+        self._channel.write(encode(kind, tensors, number))
         return decode(self._channel.read, kind)[0]
 
     def _ask_text(self, kind: Kind) -> str:

@@ -1,5 +1,6 @@
 """A device that is reached through a POSIX shell: what ssh and adb have in common."""
 
+import hashlib
 import re
 import shlex
 from abc import abstractmethod
@@ -31,6 +32,7 @@ class ShellTarget(Target):
     """Files on the device are named after their content: two runs never clash, and only what is new is sent."""
 
     other_folder_hint = ""
+    runner_options: tuple[str, ...] = ()
 
     def __init__(self, spec: str, progress: Progress, parent: str) -> None:
         """`parent` is a word for the device's shell, already quoted: where to keep our folder."""
@@ -66,28 +68,35 @@ class ShellTarget(Target):
         session = Session(model, threads=1)  # a bad file is refused here, before it travels
         toolkit = self._toolkit
         files = {"runner": toolkit.runner, "library": toolkit.library, "onnxruntime": toolkit.onnxruntime}
-        paths = [f"./{name}" for name in self._deliver(files | {"model": session.path})]
-        command = runner_command(paths, threads, "adderctl-profile" if profile else None)
+        files["model"], weights = session.path, session.weight_files()
+        digests = {path: file_hash(str(path)) for path in [*files.values(), *weights.values()]}
+        names = {path: f"adderctl-{role}-{digests[path][:16]}" for role, path in files.items()}
+        if weights:  # they keep their names, in a folder with the model
+            folder = f"adderctl-parts-{hashlib.sha256(' '.join(digests.values()).encode()).hexdigest()[:16]}"
+            names[session.path] = f"{folder}/{names[session.path]}"
+            names |= {path: f"{folder}/{name}" for name, path in weights.items()}
+        self._deliver(names, digests)
+        paths = [f"./{names[path]}" for path in files.values()]
+        command = [*runner_command(paths, threads, "adderctl-profile" if profile else None), *self.runner_options]
         # The shell stays, to turn a fatal signal into a status that ssh does not confuse with its own.
         return RunnerModel(self, session, self._start(self._in_folder(f"{shlex.join(command)}; exit $?")))
 
-    def _deliver(self, files: Mapping[str, Path]) -> list[str]:
-        digests = {role: file_hash(str(path)) for role, path in files.items()}
-        names = {role: f"adderctl-{role}-{digest[:16]}" for role, digest in digests.items()}
-        if unchecked := [role for role in files if names[role] not in self._delivered]:
-            listed = " ".join(names[role] for role in unchecked)
-            tidy = f"touch -c {listed}; find . -name 'adderctl-*' -type f -mtime +{KEEP_DAYS} -exec rm -f {{}} +"
+    def _deliver(self, names: Mapping[Path, str], digests: Mapping[Path, str]) -> None:
+        if unchecked := [path for path, name in names.items() if name not in self._delivered]:
+            listed = shlex.join(names[path] for path in unchecked)
+            tidy = f"touch -c {listed}; find . -path './adderctl-*' -type f -mtime +{KEEP_DAYS} -exec rm -f {{}} +"
             intact = self._execute(self._in_folder(f"{tidy}; sha256sum {listed} 2>/dev/null; true"))
-            for role in unchecked:
-                if f"{digests[role]}  {names[role]}" not in intact:
-                    self._send(files[role], names[role], digests[role])
-                self._delivered.add(names[role])
-        return list(names.values())
+            for path in unchecked:
+                if f"{digests[path]}  {names[path]}" not in intact:
+                    self._send(path, names[path], digests[path])
+                self._delivered.add(names[path])
 
     def _send(self, path: Path, name: str, digest: str) -> None:
         """The file gets its name only once it has arrived whole."""
+        folder, name = shlex.quote(str(Path(name).parent)), shlex.quote(name)
         part, size = f"{name}.$$", path.stat().st_size
         script = (
+            f"mkdir -p {folder}; "
             f'if cat > {part} && [ "$(sha256sum < {part})" = "{digest}  -" ] && chmod 700 {part}; '
             f"then mv -f {part} {name}; else rm -f {part}; echo {name} did not arrive whole >&2; exit 1; fi"
         )

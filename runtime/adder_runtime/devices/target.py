@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from adder_runtime.devices.measurements import Measurements, Report
 from adder_runtime.files import StrPath
+from adder_runtime.preprocess import Pixels
 from adder_runtime.progress import Progress
 from adder_runtime.session import Session
 from adder_runtime.signature import Arrays, Runnable
@@ -62,6 +63,10 @@ class LoadedModel(Runnable):
     @abstractmethod
     def timer(self, inputs: Arrays) -> Timer:
         """Times runs on the target itself, with `inputs` already there."""
+
+    @abstractmethod
+    def frame_timer(self, frame: Pixels) -> Timer:
+        """Times the whole way from `frame` to its label: in Python here, and through the C interface on a device."""
 
     @abstractmethod
     def end_profile(self) -> str:

@@ -14,6 +14,7 @@ PLATFORMS = ("linux-aarch64", "linux-x86_64", "android-arm64")
 class Toolkit:
     runner: Path
     library: Path
+    classifier_library: Path
     onnxruntime: Path
     onnxruntime_licences: tuple[Path, ...]
 
@@ -32,4 +33,4 @@ def get_toolkit(
         compiler = builds.zig_compiler(machine)
         runtime, licences = onnxruntime_packages.for_linux(machine, progress)
     built = builds.cross_build(platform, compiler, progress)
-    return Toolkit(built / builds.RUNNER, built / builds.LIBRARY, runtime, licences)
+    return Toolkit(built / builds.RUNNER, built / builds.LIBRARY, built / builds.CLASSIFIER_LIBRARY, runtime, licences)

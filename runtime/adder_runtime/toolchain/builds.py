@@ -21,13 +21,20 @@ NDK_VARIABLE = "ANDROID_NDK_HOME"
 
 RUNNER = "adderctl-runner"
 LIBRARY = "libadderctl.so"
-BINARIES = (RUNNER, LIBRARY)
+CLASSIFIER_LIBRARY = "libadderctl_classifier.so"
+BINARIES = (RUNNER, LIBRARY, CLASSIFIER_LIBRARY)
 
 
 def source_folder() -> Path:
     """The C++ sources: inside an installed package, and around it in a checkout."""
     package = Path(adder_runtime.__file__).parent
     return package / "sources" if (package / "sources").is_dir() else package.parent
+
+
+def source_files() -> list[Path]:
+    sources = source_folder()
+    below = (path for part in ("include", "runner", "src") for path in (sources / part).rglob("*") if path.is_file())
+    return [sources / "CMakeLists.txt", *sorted(below)]
 
 
 @dataclass(frozen=True)
@@ -68,8 +75,7 @@ def cross_build(platform: str, compiler: Compiler, progress: Progress) -> Path:
     options = [*compiler.cmake_options, "-DCMAKE_BUILD_TYPE=Release", "-DADDERCTL_RUNNER=ON"]
     # Stripping also keeps the paths of this machine out of the binaries.
     options += [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-s" for kind in ("EXE", "SHARED")]
-    files = [*sources.glob("*"), *(f for part in ("include", "runner", "src") for f in (sources / part).rglob("*"))]
-    contents = [file_hash(str(file)) for file in [compiler.version_file, *sorted(files)] if file.is_file()]
+    contents = [file_hash(str(file)) for file in [compiler.version_file, *source_files()] if file.is_file()]
     folder = tools.cache(f"{platform}-{hashlib.sha256(repr([options, contents]).encode()).hexdigest()[:16]}")
     if not all((folder / name).is_file() for name in BINARIES):
         cmake, ninja = tools.require("cmake"), tools.require("ninja")
@@ -78,7 +84,7 @@ def cross_build(platform: str, compiler: Compiler, progress: Progress) -> Path:
             tools.run(
                 [cmake, f"-S{sources}", f"-B{build}", "-GNinja", f"-DCMAKE_MAKE_PROGRAM={ninja}", *options], failure
             )
-            tools.run([cmake, "--build", build, "--target", "adderctl", RUNNER], failure)
+            tools.run([cmake, "--build", build, "--target", "adderctl", "adderctl_classifier", RUNNER], failure)
             for name in BINARIES:
                 with atomic_output(folder / name) as temporary:
                     shutil.copy(Path(build, name), temporary)
