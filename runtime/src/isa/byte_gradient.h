@@ -12,8 +12,9 @@
 namespace adderctl {
 namespace {
 
-template <class V>
+template <class ByteProduct>
 struct ByteGradient {
+  using V = typename ByteProduct::V;
   using Floats = typename V::Floats;
   using Ints = typename V::Ints;
   using Words = typename V::Words;
@@ -21,42 +22,55 @@ struct ByteGradient {
   static constexpr size_t kLanes = V::kLanes;
   // Each image takes two registers: its sums and its inputs.
   static constexpr int kTileImages = V::kRegisters == 32 ? 8 : 4;
+  static constexpr const ByteProduct* kProduct = nullptr;
+  using ForImages = typename VectorOf<int32_t, 4 * kTileImages>::Type;
 
-  // Adds to each lane its four products of min(max(w - x, 0), limit), which is under 128, with the signed `gradient`.
-  static ADDERCTL_INLINE void step(Ints& sum, Bytes w, Bytes x, Bytes limit, Ints gradient) {
+  // min(max(w - x, 0), limit), which is under 128.
+  static ADDERCTL_INLINE Bytes slopes(Bytes w, Bytes x, Bytes limit) {
 #if defined(__AVX512BW__)
-    const __m512i slope = _mm512_min_epu8(_mm512_subs_epu8(__m512i(w), __m512i(x)), __m512i(limit));
-#if defined(__AVX512VNNI__)
-    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(slope), "v"(gradient));  // the intrinsic makes GCC copy `sum`
-#else
-    sum += Ints(_mm512_madd_epi16(_mm512_maddubs_epi16(slope, __m512i(gradient)), _mm512_set1_epi16(1)));
-#endif
+    return Bytes(_mm512_min_epu8(_mm512_subs_epu8(__m512i(w), __m512i(x)), __m512i(limit)));
 #elif defined(__AVX2__)
-    const __m256i slope = _mm256_min_epu8(_mm256_subs_epu8(__m256i(w), __m256i(x)), __m256i(limit));
-#if defined(__AVXVNNI__)
-    __asm__("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(slope), "x"(gradient));
-#else
-    sum += Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(slope, __m256i(gradient)), _mm256_set1_epi16(1)));
-#endif
+    return Bytes(_mm256_min_epu8(_mm256_subs_epu8(__m256i(w), __m256i(x)), __m256i(limit)));
 #elif defined(__aarch64__)
-    const int8x16_t slope = int8x16_t(vminq_u8(vqsubq_u8(w, x), limit)), factors = int8x16_t(gradient);
-#if defined(__ARM_FEATURE_DOTPROD)
-    sum = vdotq_s32(sum, slope, factors);
+    return vminq_u8(vqsubq_u8(w, x), limit);
 #else
-    sum =
-        vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(slope), vget_low_s8(factors)), vmull_high_s8(slope, factors)));
-#endif
-#else
-    using Shorts = typename V::Shorts;
-    const Shorts slope = Shorts(smaller(w - smaller(w, x), limit)), factors = Shorts(gradient);
-    const Ints pairs =
-        Ints((slope & 0xff) * (Shorts(typename V::Halves(factors) << 8) >> 8) + (slope >> 8) * (factors >> 8));
-    sum += (Ints(Words(pairs) << 16) >> 16) + (pairs >> 16);
+    return smaller(w - smaller(w, x), limit);
 #endif
   }
 
+  // Adds to each lane its four products with signed `codes`: by the set's own step, if that takes plain bytes.
+  template <class Op>
+  static ADDERCTL_INLINE auto add_products(Ints& sum, Bytes slopes, Bytes codes, const Op*)
+      -> decltype(Op::step(sum, slopes, codes, 0)) {
+    Ints copy = sum;  // an array that assembly refers to would stay in memory
+    Op::step(copy, slopes, codes, 0);
+    sum = copy;
+  }
+  // Otherwise through 16 bits, which hold two products of so small a slope.
+#if defined(__AVX512BW__)
+  static ADDERCTL_INLINE void add_products(Ints& sum, Bytes slopes, Bytes codes, const void*) {
+    sum += Ints(_mm512_madd_epi16(_mm512_maddubs_epi16(__m512i(slopes), __m512i(codes)), _mm512_set1_epi16(1)));
+  }
+#elif defined(__AVX2__)
+  static ADDERCTL_INLINE void add_products(Ints& sum, Bytes slopes, Bytes codes, const void*) {
+    sum += Ints(_mm256_madd_epi16(_mm256_maddubs_epi16(__m256i(slopes), __m256i(codes)), _mm256_set1_epi16(1)));
+  }
+#elif defined(__aarch64__)
+  static ADDERCTL_INLINE void add_products(Ints& sum, Bytes slopes, Bytes codes, const void*) {
+    const int8x16_t a = int8x16_t(slopes), b = int8x16_t(codes);
+#if defined(__ARM_FEATURE_DOTPROD)
+    sum = vdotq_s32(sum, a, b);
+#else
+    sum = vpadalq_s16(sum, vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b)));
+#endif
+  }
+#endif
+
   static ADDERCTL_INLINE Floats load_floats(const float* source, size_t count) {
     return count >= kLanes ? load<Floats>(source) : V::template load_part<Floats>(source, count * sizeof(float));
+  }
+  static ADDERCTL_INLINE void store_floats(float* target, Floats values, size_t count) {
+    count >= kLanes ? store(target, values) : V::store_part(target, values, count * sizeof(float));
   }
   static ADDERCTL_INLINE Floats clamp(Floats value, Floats low, Floats high) {
     return V::min(V::max(value, low), high);
@@ -112,19 +126,17 @@ struct ByteGradient {
 
   // Rounds up or down by a dither, so that the many small values count on average. Rounding them to zero would lose
   // the offset by which batch norm makes each channel's gradient sum to zero.
-  static void round_gradient(const RoundGradientArgs& args) {
+  static void round_gradient(const RoundGradientArgs args) {
     constexpr uint32_t kGoldenRatio = 0x9e3779b9, kRootOfTwo = 0x6a09e667;
     const size_t steps = (args.outputs + 3) / 4;
     Words lane_phases;
     for (size_t lane = 0; lane < kLanes; ++lane) lane_phases[lane] = uint32_t(lane) * kRootOfTwo;
     for (size_t pixel = 0; pixel < args.pixels; ++pixel) {
-      Ints total = {};
       for (size_t output = 0; output < args.outputs; output += kLanes) {
         const Words phases = lane_phases + uint32_t((args.seed + pixel) * kGoldenRatio + output * kRootOfTwo);
         const Floats dither = V::to_floats(Ints(phases >> 18)) * (1.f / (1 << 14));
         const Floats value = load_floats(args.gradient + pixel * args.outputs + output, args.outputs - output);
         const Ints raised = __builtin_convertvector(value * args.factor + (dither + 128.f), Ints);
-        total += raised - 128;
         const auto codes = V::pack(raised) ^ 0x80;
         int32_t* const target = args.codes + (pixel * steps + output / 4) * args.images;
         ADDERCTL_UNROLL for (size_t quad = 0; quad < kLanes / 4; ++quad) {
@@ -133,14 +145,24 @@ struct ByteGradient {
           }
         }
       }
-      int32_t sum = 0;
-      for (size_t lane = 0; lane < kLanes; ++lane) sum += total[lane];
-      args.sums[pixel * args.images] = sum;
     }
   }
 
+  static void sum_codes(const int32_t* codes, size_t pixels, size_t steps, size_t images, int32_t* sums) {
+    for (size_t pixel = 0; pixel < pixels; ++pixel) {
+      ForImages total = {};
+      for (size_t step = 0; step < steps; ++step, codes += images) {
+        const ForImages raised = load<ForImages>(codes) ^ int32_t(0x80808080);
+        const ForImages pairs = (raised & 0x00ff00ff) + (raised >> 8 & 0x00ff00ff);
+        total += (pairs & 0xffff) + (pairs >> 16) - 4 * 128;
+      }
+      store(sums + pixel * kTileImages, total);
+    }
+  }
+
+  // Places past the tile's last image repeat its inputs, and are not stored.
   template <int kImages>
-  static void reduce(const ByteGradientArgs& args) {
+  static void reduce(const ByteGradientArgs args) {
     const size_t steps = args.steps;
     for (size_t channel = 0; channel < args.channels; channel += kLanes) {
       const size_t count = args.channels - channel;
@@ -152,12 +174,14 @@ struct ByteGradient {
         const size_t at = column * args.channels + channel;
         const Floats low = load<Floats>(args.grids.low + channel), high = load<Floats>(args.grids.high + channel);
         Bytes x[kImages];
-        Ints sums[kImages] = {};
-        int32_t code_sums[kImages] = {};
+        Ints sums[kImages];
+        ForImages code_sums = {};
         ADDERCTL_UNROLL for (int image = 0; image < kImages; ++image) {
-          const float* const source = args.x + image * args.image_values + at;
-          __builtin_prefetch(source + 2 * args.channels);
-          x[image] = in_each_byte(V::round((clamp(load_floats(source, count), low, high) - low) * unit));
+          const size_t place = smaller<size_t>(image, args.images - 1) * args.image_values + at;
+          __builtin_prefetch(args.x + place + 2 * args.channels);
+          __builtin_prefetch(args.dx + place + args.channels, 1);
+          sums[image] = Ints{};
+          x[image] = in_each_byte(V::round((clamp(load_floats(args.x + place, count), low, high) - low) * unit));
         }
         const Meeting* const first = args.column_meetings + args.column_starts[column];
         const Meeting* const end = args.column_meetings + args.column_starts[column + 1];
@@ -165,37 +189,31 @@ struct ByteGradient {
           for (const Meeting* across = first; across != end; ++across) {
             const size_t pixel = row->output + across->output;
             const uint8_t* weights = block + size_t(row->tap + across->tap) * steps * V::kBytes;
-            const int32_t* codes = args.codes + pixel * steps * kImages;
-            for (int image = 0; image < kImages; ++image) code_sums[image] += args.sums[pixel * kImages + image];
+            const int32_t* codes = args.codes + pixel * steps * args.images;
+            code_sums += load<ForImages>(args.sums + pixel * kTileImages);
             size_t left = steps;
             do {
               const Bytes w = load<Bytes>(weights);
               ADDERCTL_UNROLL for (int image = 0; image < kImages; ++image) {
-                step(sums[image], w, x[image], limit, V::splat(codes[image]));
+                add_products(sums[image], slopes(w, x[image], limit), Bytes(V::splat(codes[image])), kProduct);
               }
-              weights += V::kBytes, codes += kImages;
+              weights += V::kBytes, codes += args.images;
             } while (--left);
           }
         }
         ADDERCTL_UNROLL for (int image = 0; image < kImages; ++image) {
-          const Floats result =
-              V::to_floats(sums[image] - whole_unit * code_sums[image]) * spacing * args.scales[image];
-          float* const target = args.dx + image * args.image_values + at;
-          count >= kLanes ? store(target, result) : V::store_part(target, result, count * sizeof(float));
+          const Floats result = V::to_floats(sums[image] - whole_unit * code_sums[image]) * spacing;
+          if (size_t(image) < args.images) {
+            store_floats(args.dx + image * args.image_values + at, result * args.scales[image], count);
+          }
         }
       }
     }
   }
 
-  template <int kImages = kTileImages>
   static constexpr ByteGradientKernel kernel() {
-    if constexpr (kImages == 0) {
-      return {kTileImages, ranges, largest_magnitude, pack_weights, round_gradient, {}};
-    } else {
-      ByteGradientKernel fewer = kernel<kImages - 1>();
-      fewer.reduce[kImages - 1] = reduce<kImages>;
-      return fewer;
-    }
+    return {kTileImages,    ranges,    largest_magnitude,   pack_weights,
+            round_gradient, sum_codes, reduce<kTileImages>, reduce<kTileImages / 2>};
   }
 };
 

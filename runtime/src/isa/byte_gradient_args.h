@@ -35,7 +35,6 @@ struct RoundGradientArgs {
   uint32_t seed;
   size_t images;   // in the tile
   int32_t* codes;  // [pixel][step][image], four in each, at this image
-  int32_t* sums;   // of each pixel's codes: [pixel][image], at this image
 };
 
 // Along one axis, a tap and the output position whose window meets an input with it.
@@ -47,7 +46,7 @@ struct Meeting {
 struct ByteGradientArgs {
   const float* x;
   float* dx;
-  size_t image_values, columns, channels;
+  size_t images, image_values, columns, channels;
   ChannelGrids grids;
   const uint8_t* weights;
   size_t taps, steps;
@@ -58,15 +57,16 @@ struct ByteGradientArgs {
   const int32_t* column_starts;  // of each column's meetings, and their end
 };
 
-constexpr int kMostTileImages = 8;
-
 struct ByteGradientKernel {
   int tile_images;
   void (*ranges)(const RangeArgs&);
   float (*largest_magnitude)(const float* values, size_t count);  // not finite if a value is not
   void (*pack_weights)(const PackGradientWeightsArgs&);
-  void (*round_gradient)(const RoundGradientArgs&);
-  void (*reduce[kMostTileImages])(const ByteGradientArgs&);  // by image count, less one
+  void (*round_gradient)(RoundGradientArgs);
+  // A tile's sums of each pixel's codes, as [pixel][tile_images]. It reads up to a tile past the codes' end.
+  void (*sum_codes)(const int32_t* codes, size_t pixels, size_t steps, size_t images, int32_t* sums);
+  void (*reduce)(ByteGradientArgs);
+  void (*reduce_half)(ByteGradientArgs);  // for at most half a tile
 };
 
 }  // namespace adderctl
