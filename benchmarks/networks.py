@@ -9,6 +9,8 @@ from torch import Tensor, nn
 import adder
 from adder import AdderConv2d, AdderLinear
 
+Factory = Callable[..., nn.Module]
+
 
 @dataclass(frozen=True)
 class Network:
@@ -62,6 +64,30 @@ def separable() -> nn.Module:
     return nn.Sequential(*blocks, head(inputs, 100))
 
 
+class Inverted(nn.Module):
+    """MobileNetV2's block. Its 1x1 layers are adders or convolutions, and its depthwise layer always multiplies."""
+
+    def __init__(self, inputs: int, wide: int, outputs: int, stride: int, layer: Factory, activation: Factory) -> None:
+        super().__init__()
+        expand = [layer(inputs, wide, 1), nn.BatchNorm2d(wide), activation()] if wide != inputs else []
+        depthwise = [nn.Conv2d(wide, wide, 3, stride, 1, groups=wide), nn.BatchNorm2d(wide), activation()]
+        self.branch = nn.Sequential(*expand, *depthwise, layer(wide, outputs, 1), nn.BatchNorm2d(outputs))
+        self.adds = stride == 1 and inputs == outputs
+
+    def forward(self, x: Tensor) -> Tensor:
+        y: Tensor = self.branch(x)
+        return x + y if self.adds else y
+
+
+def inverted(layer: Factory, activation: Factory = nn.ReLU) -> nn.Module:
+    blocks, inputs = [stem(32, 2), Inverted(32, 32, 16, 1, layer, activation)], 16
+    for width, count, stride in ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)):
+        for index in range(count):
+            blocks.append(Inverted(inputs, 6 * inputs, width, 1 if index else stride, layer, activation))
+            inputs = width
+    return nn.Sequential(*blocks, layer(inputs, 1280, 1), nn.BatchNorm2d(1280), activation(), head(1280))
+
+
 NETWORKS = {
     "resnet20": Network(partial(adder.create_model, "resnet20"), (3, 32, 32)),
     "resnet20-by-hand": Network(partial(resnet, (16, 32, 64), 3), (3, 32, 32)),
@@ -74,6 +100,11 @@ NETWORKS = {
     "odd-resnet": Network(partial(resnet, (24, 40, 72), 2), (3, 48, 80)),
     "odd-plain": Network(plain, (3, 40, 60)),
     "separable": Network(separable, (3, 160, 224)),
+    "inverted": Network(partial(inverted, AdderConv2d), (3, 128, 128)),
+    "inverted-conv": Network(partial(inverted, nn.Conv2d), (3, 128, 128)),
+    "inverted-hardswish": Network(partial(inverted, nn.Conv2d, nn.Hardswish), (3, 128, 128)),
+    "inverted-silu": Network(partial(inverted, nn.Conv2d, nn.SiLU), (3, 128, 128)),
+    "resnet18-conv": Network(partial(adder.create_model, "resnet18", layer="conv"), (3, 224, 224)),
 }
 
 

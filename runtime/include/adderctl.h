@@ -78,6 +78,12 @@ ADDERCTL_API const char* adderctl_forward(const adderctl_shape* shape, const flo
 ADDERCTL_API const char* adderctl_input_gradient(const adderctl_shape* shape, const float* dy, const float* w,
                                                  const float* x, float* dx, adderctl_parallel_for parallel_for);
 
+/* The same gradient with its operands rounded to bytes, given the shape and weights as adderctl_forward takes them.
+ * Sets `done` to 0, and leaves dx alone, if bytes do not suit the layer or hold these values well. */
+ADDERCTL_API const char* adderctl_byte_input_gradient(const adderctl_shape* shape, const float* dy, const float* w,
+                                                      const float* x, float* dx, int32_t* done,
+                                                      adderctl_parallel_for parallel_for);
+
 #ifdef __cplusplus
 }
 #endif

@@ -1,6 +1,7 @@
 // Builds a KernelSet from an instruction set's two steps on bytes, which carry its traits.
 #pragma once
 
+#include "byte_gradient.h"
 #include "finish.h"
 #include "ops.h"
 #include "scans.h"
@@ -64,6 +65,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.maximum = microkernel<Maximum<V>>();
   set.sparse_adder = Sparse<V>::kernel();
   set.table = table_kernel<ShuffleLoop<V>>();
+  set.byte_gradient = ByteGradient<V>::kernel();
   set.gate = gate<V>;
   set.stage[kCopyBytes] = stage<V, kCopyBytes>;
   set.stage[kNarrowBytes] = stage<V, kNarrowBytes>;

@@ -8,6 +8,8 @@
 #include <stddef.h>
 #include <stdint.h>
 
+#include "byte_gradient_args.h"
+
 // Compilers older than this header come with assemblers that lack AVX-VNNI.
 #if __has_include(<avxvnniintrin.h>)
 #define ADDERCTL_AVX_VNNI 1
@@ -211,6 +213,7 @@ struct KernelSet {
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
   TableKernel table;
+  ByteGradientKernel byte_gradient;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step
   void (*list_windows)(int32_t* windows, int32_t first, int32_t rows, int32_t row_step, int32_t columns,

@@ -90,6 +90,7 @@ struct ByteOp : OpDefaults<V> {
   using Bytes = typename V::Bytes;
   using Ints = typename V::Ints;
   static constexpr int kDepthStep = 4;
+  static constexpr bool kVnni = false;  // V::add_products may be used
 
   static ADDERCTL_INLINE Ints start(const float* corrections, const float*) { return load<Ints>(corrections); }
   static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }

@@ -59,6 +59,7 @@ struct MaddProduct : ByteOp<V> {
 template <class V>
 struct VnniProduct : ByteOp<V> {
   using Bytes = typename V::Bytes;
+  static constexpr bool kVnni = true;
 
   static ADDERCTL_INLINE void step(typename V::Ints& acc, Bytes x, Bytes w, int) { V::add_products(acc, x, w); }
 };
