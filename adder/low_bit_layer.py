@@ -20,7 +20,7 @@ class LowBitLayer(nn.Module):
         """Both on the levels, if there are any. Gradients pass through the rounding as if it were not there."""
         if (levels := self.levels) is None:
             return x, weight
-        x = x.to(torch.promote_types(x.dtype, weight.dtype)).clamp(levels.low, levels.high)
+        x = x.to(torch.promote_types(x.dtype, weight.dtype)).clamp(float(levels.low), float(levels.high))
         if self.rounds_inputs:
             x.detach().copy_(levels.nearest(x.detach()))
         return x, self.rounded_weight(weight)
@@ -30,10 +30,10 @@ class LowBitLayer(nn.Module):
         if (levels := self.levels) is None:
             return weight
         nearest: Tensor = levels.low + levels.step * levels.weight_codes_of(weight.detach())
-        return weight + (nearest - weight.clamp(levels.low, levels.high)).detach()
+        return weight + (nearest - weight.clamp(float(levels.low), float(levels.high))).detach()
 
     def _save_to_state_dict(self, destination: dict[str, Any], prefix: str, keep_vars: bool) -> None:
-        super()._save_to_state_dict(destination, prefix, keep_vars)  # type: ignore[no-untyped-call]
+        super()._save_to_state_dict(destination, prefix, keep_vars)
         if self.levels is not None:
             destination[prefix + LEVELS_KEY] = torch.tensor(self.levels.numbers(), dtype=torch.float64)
 

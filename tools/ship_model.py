@@ -16,6 +16,7 @@ from adder.checkpoint import load_model
 from adder.training.run_folder import RunFolder
 from adder_runtime import Session, open_dataset, ready
 from adder_runtime.calibration import calibration_batches
+from adder_runtime.data import seen
 from adder_runtime.validation import validate
 
 CALIBRATION_PICTURES = 512
@@ -40,7 +41,7 @@ def ship(run: RunFolder, path: Path) -> None:
     score, _ = validate(Session(path), test, range(len(test)), reference=reference)
     provenance = {
         "network": f"{settings.network.arch}, {settings.network.shortcut} shortcuts",
-        **checkpoint.provenance,
+        **{key: value for key, value in checkpoint.provenance.items() if key != seen.KEY},
         "test_top1": round(score.top1, 2),
         "data": CREDITS[settings.data],
     }

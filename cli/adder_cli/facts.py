@@ -1,8 +1,9 @@
 """Results in words, for the terminal and the report alike."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from adder_runtime.data import seen
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_bytes, format_count, format_list
 from adder_runtime.validation import Validation
@@ -26,6 +27,8 @@ def info_facts(info: ModelInfo) -> Facts:
         facts["normalisation"] = f"mean {mean}; std {std}"
     facts["classes"] = format_list(info.class_names) if info.class_names else "unnamed"
     for key, value in (info.provenance or {}).items():
+        if key == seen.KEY:
+            value = f"{sum(record['samples'] for record in value):,} samples"
         facts.setdefault(key.replace("_", " "), None if value is None else _in_words(value))
     return facts
 
@@ -44,15 +47,24 @@ def validation_facts(result: Validation, num_classes: int, has_reference: bool) 
 
 
 def layer_totals(layers: Sequence["LayerSummary"]) -> dict[str, int | None]:
-    """Of our operators. A layer with weights and no count has a free size, which makes the totals unknown."""
-    unknown = any(layer.weight_shape and layer.additions is None for layer in layers)
+    """A layer with no count has a free size or a loop, which makes the totals unknown."""
+    unknown = any(layer.additions is None for layer in layers)
     keys = ("additions", "multiplications")
     return {key: None if unknown else sum(getattr(layer, key) or 0 for layer in layers) for key in keys}
 
 
 def total_facts(layers: Sequence["LayerSummary"], file_bytes: int) -> Facts:
-    counts = {key: total and f"{format_count(total)} a picture" for key, total in layer_totals(layers).items()}
+    counts = {key: total and f"{format_count(total)} a sample" for key, total in layer_totals(layers).items()}
     return {"size": format_bytes(file_bytes), **counts}
+
+
+def float_facts(reasons: Iterable[tuple[str, str | None]]) -> Facts:
+    """From pairs of a node's name and why it works in float."""
+    names: dict[str, list[str]] = {}
+    for name, reason in reasons:
+        if reason:
+            names.setdefault(reason, []).append(name)
+    return {"in float": "\n".join(f"{format_list(group)}: {reason}" for reason, group in names.items()) or None}
 
 
 def layer_row(layer: "LayerSummary") -> tuple[object, ...]:

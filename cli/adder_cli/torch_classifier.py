@@ -39,18 +39,23 @@ class TorchClassifier:
     def run_batches(self, batches: Iterable[NDArray[Any]]) -> Iterator[NDArray[Any]]:
         return map(self.run, batches)
 
+    def _example(self) -> NDArray[Any]:
+        preprocess = self.info.require_preprocess()
+        noise = np.random.default_rng(0).integers(0, 256, (2, *preprocess.size, preprocess.channels), np.uint8)
+        return preprocess.normalize(noise)
+
+    def class_count(self) -> int:
+        return math.prod(self.run(self._example()).shape[1:2])
+
     def export(
         self, path: Path, input_format: InputFormat = "float32-nchw", fallback: bool = True, dynamic_size: bool = False
     ) -> "ExportReport":
         import adder_export
 
-        preprocess, names = self.info.require_preprocess(), self.info.class_names
-        noise = np.random.default_rng(0).integers(0, 256, (2, *preprocess.size, preprocess.channels), np.uint8)
-        example = preprocess.normalize(noise)
-        outputs = self.run(example).shape[1:2]
-        if names and outputs != (len(names),):
+        preprocess, names, example = self.info.require_preprocess(), self.info.class_names, self._example()
+        if names and (count := self.class_count()) != len(names):
             raise InputError(
-                f"the network has {math.prod(outputs)} classes, but there are {len(names)} names "
+                f"the network has {count} classes, but there are {len(names)} names "
                 f"({format_list(names, 3)}): give its own with --class-names"
             )
         return adder_export.export(

@@ -3,11 +3,12 @@
 One body serves every attribute value, because ONNX Runtime 1.18 and 1.20 confuse overloads.
 """
 
+from collections.abc import Callable, Sequence
+
 import onnx
 import onnx_ir as ir
 
-from adder_export.graph import DOMAIN, QUANTIZE_PLANES
-from adder_export.layer import Kind, Layer
+from adder_export.operators import DOMAIN, OPERATORS, QUANTIZE_PLANES, Ending, Kind, Operator
 
 OPSET = 18
 
@@ -104,7 +105,6 @@ _GROUPS = """
     group = Constant<value_int: int = @group>()
     groups = Unsqueeze(group, first)
     inputs = Shape(padding)
-    outputs = Shape<start=1>(coefficients)
     group_inputs = Div(inputs, groups)
     group_outputs = Div(outputs, groups)
     taps = ReduceProd(kernel)
@@ -171,6 +171,16 @@ _MEAN = f"""
     sums = Div(total, count)
 """
 
+# Rows that the table lacks are zero.
+_ROWS = """
+    row_count = Constant<value_ints=[{count}]>()
+    table_shape = Concat<axis=0>(row_count, outputs)
+    zeros = ConstantOfShape(table_shape)
+    lengthened = Concat<axis=0>(coefficients, zeros)
+    all_rows = Slice(lengthened, first, row_count)
+    {names} = Split<num_outputs={count}>(all_rows)
+"""
+
 _CLAMP = """
     low = Constant<value_float: float = @min>()
     high = Constant<value_float: float = @max>()
@@ -197,45 +207,59 @@ def _to_bytes(result: str, value: str) -> str:
     """
 
 
-def _sums(layer: Layer) -> str:
-    if layer.kind is Kind.MEAN:
+def _sums(operator: Operator) -> str:
+    if operator.kind is Kind.MEAN:
         return _MEAN
-    if layer.kind is Kind.ADDER:
-        stage, unpack = (_NARROW, _UNPACK) if layer.byte_input else (_RELU, "weights = Identity(W)")
+    if operator.kind is Kind.ADDER:
+        stage, unpack = (_NARROW, _UNPACK) if operator.byte_input else (_RELU, "weights = Identity(W)")
         return _PAD + stage + _WINDOWS + _GROUPS + unpack + _SCAN.format(terms=_DISTANCE)
-    if layer.kind is Kind.MAX:
+    if operator.kind is Kind.MAX:
         return _PAD + "staged = Identity(padded)" + _WINDOWS + _MAX
-    cast = _DOUBLE if layer.byte_input else _FLOAT  # sums of byte products outgrow a float
+    cast = _DOUBLE if operator.byte_input else _FLOAT  # sums of byte products outgrow a float
     scan = _SCAN.format(terms="terms = Mul(patches, w)")
     return f"{_PAD} staged = {cast}(padded) {_WINDOWS} {_GROUPS} weights = {cast}(W) {scan}"
 
 
-def _outputs(layer: Layer) -> str:
+def _outputs(operator: Operator) -> str:
     text = (
-        "scale, bias, a_weight, b_weight, branch_scale, branch_bias = Split<num_outputs=6>(coefficients)\n"
+        _ROWS.format(names=", ".join(operator.rows), count=len(operator.rows))
         + _fused_multiply_add("own", "sums", "scale", "bias")
         + _fused_multiply_add("with_a", "A", "a_weight", "own")
         + _fused_multiply_add("with_b", "B", "b_weight", "with_a")
     )
-    if layer.branch:
+    if operator.ending is Ending.BRANCH:
         text += _fused_multiply_add("branch", "sums", "branch_scale", "branch_bias")
-        text += _to_bytes("Z", "branch") if layer.byte_output else "Z = Identity(branch)"
-    return text + (_to_bytes("Y", "with_b") if layer.byte_output else _CLAMP)
+        text += _to_bytes("Z", "branch") if operator.byte_output else "Z = Identity(branch)"
+    return text + (_to_bytes("Y", "with_b") if operator.byte_output else _CLAMP)
 
 
-def _function(name: str, attributes: list[str], inputs: list[str], outputs: str, body: str) -> ir.Function:
+def function(
+    name: str, attributes: Sequence[str], inputs: Sequence[str], outputs: Sequence[str], text: str
+) -> ir.Function:
     settings = f"<{', '.join(attributes)}>" if attributes else ""
-    header = f'<domain: "{DOMAIN}", opset_import: ["": {OPSET}]> {name} {settings} ({", ".join(inputs)}) => ({outputs})'
-    return ir.serde.deserialize_function(onnx.parser.parse_function(f"{header} {{ {_NUMBERS} {body} }}"))
+    signature = f"{name} {settings} ({', '.join(inputs)}) => ({', '.join(outputs)})"
+    header = f'<domain: "{DOMAIN}", opset_import: ["": {OPSET}]> {signature}'
+    parsed = ir.serde.deserialize_function(onnx.parser.parse_function(f"{header} {{ {_NUMBERS} {text} }}"))
+    # The names above are for readers of this file. In a small model they would be a tenth of its bytes.
+    for number, value in enumerate(value for node in parsed.all_nodes() for value in node.outputs):
+        if value not in parsed.outputs:
+            value.name = f"v{number:x}"
+    return parsed
 
 
-def layer_body(layer: Layer, attributes: list[str], inputs: list[str]) -> ir.Function:
-    return _function(
-        layer.operator, attributes, inputs, "Y, Z" if layer.branch else "Y", _sums(layer) + _outputs(layer)
-    )
+def _layer_body(operator: Operator) -> ir.Function:
+    text = "outputs = Shape<start=1>(coefficients)" + _sums(operator) + _outputs(operator)
+    return function(operator.name, operator.attributes, ["X", "A", "B", *operator.constants], operator.outputs, text)
 
 
-def quantize_planes_body() -> ir.Function:
-    body = "x = Transpose<perm=[0, 2, 3, 1]>(X) scale, bias = Split<num_outputs=2>(coefficients)\n"
-    body += _fused_multiply_add("scaled", "x", "scale", "bias") + _to_bytes("Y", "scaled")
-    return _function(QUANTIZE_PLANES, [], ["X", "coefficients"], "Y", body)
+def _quantize_planes_body() -> ir.Function:
+    text = "x = Transpose<perm=[0, 2, 3, 1]>(X) scale, bias = Split<num_outputs=2>(coefficients)\n"
+    text += _fused_multiply_add("scaled", "x", "scale", "bias") + _to_bytes("Y", "scaled")
+    return function(QUANTIZE_PLANES, [], ["X", "coefficients"], ["Y"], text)
+
+
+PLAIN: dict[str, Callable[[], ir.Function]] = {QUANTIZE_PLANES: _quantize_planes_body}
+
+
+def body(name: str) -> ir.Function:
+    return PLAIN[name]() if name in PLAIN else _layer_body(OPERATORS[name])

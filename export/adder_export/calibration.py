@@ -1,179 +1,201 @@
-"""Runs the float model on sample inputs, and measures integer layers against it."""
+"""Runs the float model on sample inputs, for the range of each tensor and a fair sample of each layer's inputs."""
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+import hashlib
+import heapq
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Generic, TypeVar
 
 import numpy as np
 import onnx_ir as ir
-import onnxruntime
 
-from adder_export import storage
-from adder_export.graph import Builder, element_type, layers, new_value, operands
-from adder_export.grids import TOP_CODE, Range, moved_inputs, moves_codes, to_codes
-from adder_export.integer_layers import integer_sums, narrowing_for
-from adder_export.layer import Affine, Array, Kind, Layer, Narrowing
+from adder_export.expectations import implied_range
+from adder_export.graph import is_standard, layer_of, layers, operands
+from adder_export.grids import TOP_CODE, Range, moved_inputs, moves_codes
+from adder_export.layer import NO_CLAMP, Array, Layer
+from adder_export.running import open_session, run, run_layer
 from adder_runtime.errors import InputError
-from adder_runtime.levels import search_range
-from adder_runtime.library import library_path
+from adder_runtime.metadata import ModelInfo
 
-Batch = Array | Sequence[Array]
+Batch = Array | Sequence[Array] | Mapping[str, Array]
+Item = TypeVar("Item")
 
-KEPT_BYTES = 256 << 20  # of layer inputs, for fitting; ranges come from every sample
-CHECK_BYTES = 256 << 20  # of model inputs, for comparing the result with the float model
-SEARCH_VALUES = 1 << 19  # of a layer's output, for each trial of the range search
-
-
-def open_session(model: ir.Model) -> onnxruntime.InferenceSession:
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level = 4
-    options.enable_cpu_mem_arena = False
-    options.add_session_config_entry("session.intra_op.allow_spinning", "0")  # numpy needs the cores in between
-    options.register_custom_ops_library(library_path())
-    return onnxruntime.InferenceSession(storage.serialize(model, fallback=False), options)
+KEPT_BYTES = 256 << 20  # of layer inputs, for fitting; ranges come from every sample that is not held out
+CHECK_BYTES = 128 << 20  # of model inputs, for comparing the result with the float model
+HELD_OUT_OF = 8  # one sample of every so many sets no range, and is only for that comparison
+NEVER_HELD_OUT = 16  # of the first samples, since so few are all needed
+# How far the samples' spread may be from that of the training data, as a factor. Ranges can be widened for dim
+# samples, but a search for fewer than 8 bits would go by them.
+USABLE_SPREAD = (0.3, 3.3)
+TYPICAL_SPREAD = (0.6, 1.7)
+TYPICAL_COUNT = 3
 
 
-def run(session: onnxruntime.InferenceSession, inputs: Sequence[Array]) -> list[Array]:
-    names = [spec.name for spec in session.get_inputs()]
-    try:
-        outputs: list[Array] = session.run(None, dict(zip(names, inputs, strict=True)))
-    except Exception as error:  # ONNX Runtime's exceptions share no base class
-        raise InputError(f"a calibration batch does not fit the model: {error}") from error
-    return outputs
+class Reservoir(Generic[Item]):
+    """A uniform sample, of limited size, of all that it is offered. Its order is random too."""
+
+    def __init__(self, limit: int) -> None:
+        self.room, self.random = limit, np.random.default_rng(0)
+        self.heap: list[tuple[float, int, Item]] = []
+
+    def offer(self, item: Item, size: int) -> None:
+        heapq.heappush(self.heap, (self.random.random(), size, item))
+        self.room -= size
+        while self.room < 0 and len(self.heap) > 1:
+            self.room += heapq.heappop(self.heap)[1]
+
+    def items(self) -> list[Item]:
+        return [item for _, _, item in sorted(self.heap, key=lambda entry: entry[0])]
 
 
 class Calibration:
-    """The range of every tensor that a layer reads or writes, and the first samples of those that weights read."""
+    """`checks` are model inputs that set no range, if there are enough samples to spare any: `held_out` says."""
 
     def __init__(self, model: ir.Model, batches: Iterable[Batch]) -> None:
-        graph = model.graph
+        graph = self.graph = model.graph
         self.ranges: dict[ir.Value, Range] = {}
-        self.samples: dict[ir.Value, list[Array]] = {
-            operands(node)[0]: [] for node, layer in layers(graph) if layer.has_learned_weights
-        }
-        self._sampled = {node: operands(node)[0] for node, _ in layers(graph)}
-        self.checks: list[tuple[list[Array], list[Array]]] = []  # the model's inputs and outputs
-        self.count = 0
+        self._sampled = {node: operands(node)[0] for node, layer in layers(graph) if layer.has_learned_weights}
+        share = KEPT_BYTES // len(set(self._sampled.values()))
+        self._samples = {value: Reservoir[Array](share) for value in self._sampled.values()}
         touched = [value for node, _ in layers(graph) for value in (*operands(node), *node.outputs)]
         touched += [value for node in graph if moves_codes(node) for value in (*moved_inputs(node), *node.outputs)]
         watched = [value for value in dict.fromkeys(touched) if value.dtype == ir.DataType.FLOAT]
-        self._run(self._watching(model, watched), watched, batches)
+        session = open_session(model, watched)
+
+        self.offered = self.count = 0  # with copies, and without
+        self._output_totals = np.zeros((len(graph.outputs), 3))
+        spared, first = Reservoir[list[Array]](CHECK_BYTES), []
+        for inputs, is_spared in self._distinct(_samples(batches, [value.name or "" for value in graph.inputs])):
+            if is_spared:
+                spared.offer(inputs, sum(part.nbytes for part in inputs))
+                continue
+            if self.count <= NEVER_HELD_OUT:
+                first.append(inputs)
+            arrays = run(session, inputs)
+            for totals, array in zip(self._output_totals, arrays, strict=False):
+                values = array[np.isfinite(array)].astype(np.float64)
+                totals += np.array([len(values), values.sum(), values @ values])
+            for value, array in zip(watched, arrays[len(graph.outputs) :], strict=True):
+                self._see(value, array)
         if not self.count:
             raise InputError("quantization needs at least one calibration sample")
+        self.held_out = len(spared.items())
+        self.checks = spared.items() or first
 
-    @staticmethod
-    def _watching(model: ir.Model, watched: list[ir.Value]) -> onnxruntime.InferenceSession:
-        graph, own = model.graph, len(model.graph.outputs)
-        copies = [Builder(graph).op("Identity", value) for value in watched]
-        graph.outputs.extend(copies)
-        try:
-            return open_session(model)
-        finally:
-            while len(graph.outputs) > own:
-                graph.outputs.pop()
-            graph.remove([node for value in copies if (node := value.producer())], safe=True)
+        self.spread = self._spread()
+        if not USABLE_SPREAD[0] <= self.spread <= USABLE_SPREAD[1]:
+            raise InputError(self._complaint())
+        self._widen(ModelInfo.from_props(model.metadata_props))
 
-    def _run(self, session: onnxruntime.InferenceSession, watched: list[ir.Value], batches: Iterable[Batch]) -> None:
-        own = len(session.get_outputs()) - len(watched)
-        kept = checked = 0
-        step = 1  # samples at a time: all of a large network's tensors at once take much memory
-        for batch in batches:
-            arrays = [np.asarray(part) for part in (batch if isinstance(batch, list | tuple) else [batch])]
-            size, start = len(arrays[0]), 0
-            while start < size:
-                inputs = [part[start : start + step] if part.shape[:1] == (size,) else part for part in arrays]
-                outputs = run(session, inputs)
-                for value, array in zip(watched, outputs[own:], strict=True):
-                    self._see(value, array)
-                    if value in self.samples and kept < KEPT_BYTES:
-                        self.samples[value].append(array)
-                total = sum(array.nbytes for array in outputs)
-                kept += total
-                if checked < CHECK_BYTES:
-                    self.checks.append(([part.copy() for part in inputs], outputs[:own]))
-                    checked += sum(array.nbytes for array in (*inputs, *outputs[:own]))
-                self.count += len(inputs[0])
-                start += step
-                step = max(1, KEPT_BYTES // 8 * len(inputs[0]) // total)
+    def _distinct(self, samples: Iterable[list[Array]]) -> Iterator[tuple[list[Array], bool]]:
+        """Each new sample, and whether it is held out. That place varies, since classes may take turns."""
+        random, digests, spared = np.random.default_rng(0), set(), -1
+        for inputs in samples:
+            self.offered += 1
+            digests.add(hashlib.sha256(b"".join(part.tobytes() for part in inputs)).digest())
+            if len(digests) > self.count:
+                if self.count >= NEVER_HELD_OUT and not self.count % HELD_OUT_OF:
+                    spared = self.count + int(random.integers(HELD_OUT_OF))
+                self.count += 1
+                yield inputs, self.count - 1 == spared
+
+    @property
+    def is_typical(self) -> bool:
+        """Whether averages over the samples can stand for those over real data."""
+        return self.count >= TYPICAL_COUNT and TYPICAL_SPREAD[0] <= self.spread <= TYPICAL_SPREAD[1]
+
+    def output_deviations(self) -> Array:
+        """For an output that never varied, its size."""
+        mean, square = self._output_totals[:, 1:].T / np.maximum(self._output_totals[:, 0], 1)
+        variance = square - mean**2
+        deviations: Array = np.sqrt(np.where(variance > 1e-12 * square, variance, np.where(square > 0, square, 1)))
+        return deviations
+
+    def require_typical_spread(self) -> None:
+        if not TYPICAL_SPREAD[0] <= self.spread <= TYPICAL_SPREAD[1]:
+            raise InputError(self._complaint())
+
+    def _complaint(self) -> str:
+        return (
+            f"the calibration samples vary {self.spread:.2g} times as much as the data that the model was trained on: "
+            "give typical samples, normalised as in training"
+        )
 
     def _see(self, value: ir.Value, array: Array) -> None:
+        if not array.size:
+            return
         seen = Range.of(array)
         if not np.isfinite([seen.low, seen.high]).all():
             raise InputError("the calibration samples give NaN or infinity inside the model")
         self.ranges[value] = seen | self.ranges.get(value, seen)
+        if value in self._samples:
+            self._samples[value].offer(array, array.nbytes)
 
     def inputs_of(self, node: ir.Node) -> Array:
-        """The kept samples of the first size met."""
-        parts = self.samples[self._sampled[node]]
+        """The kept samples, of one size."""
+        parts = self._samples[self._sampled[node]].items()
+        if not parts:
+            raise InputError(f"no calibration sample reaches the layer {node.name}")
         return np.concatenate([part for part in parts if part.shape[1:] == parts[0].shape[1:]])
 
+    def _spread(self) -> float:
+        """The deviation after the first batch norm, as a multiple of what it is on the training data."""
+        for node, layer in layers(self.graph):
+            if layer.expected and node in self._sampled and not layer.residual_weights and layer.expected.scale.any():
+                x, window = self.inputs_of(node), layer.window
+                if min(x.shape[1:3]) >= 4 * max(window.kernel_shape) * max(window.dilations):
+                    window = replace(window, pads=(0, 0, 0, 0))  # a dark picture's edge would pass for contrast
+                values = run_layer(replace(layer, window=window, clamp=NO_CLAMP, branch=None), x)
+                alive = layer.expected.scale > 0.01 * layer.expected.scale.max()
+                if len(values) >= 16:
+                    return float(np.median(values.std(0)[alive] / layer.expected.scale[alive]))
+        return 1.0
 
-def run_layer(layer: Layer, x: Array) -> Array:
-    """Its output, as [pixels, channels]."""
-    source = new_value(x.shape, element_type(layer.byte_input))
-    source.name = "x"
-    graph = ir.Graph([source], [], nodes=[], name="layer")
-    graph.outputs.extend(Builder(graph).layer(layer, [source], None))
-    return run(open_session(ir.Model(graph, ir_version=storage.IR_VERSION)), [x])[0].reshape(-1, layer.out_channels)
+    def _widen(self, info: ModelInfo) -> None:
+        """Real data goes beyond what few samples, or dim ones, show."""
+        for value, seen in self.ranges.items():
+            layer = layer_of(value.producer()) if value.index() == 0 else None
+            if pixels := self._pixel_range(value, layer, info):
+                self.ranges[value] = seen | pixels
+                continue
+            implied = layer and implied_range(layer)
+            margin = min(2 / self.count, 0.25) if implied else min(2 / self.count, 1) + max(0.9 / self.spread - 1, 0)
+            slack = margin * (seen.high - seen.low)
+            self.ranges[value] = seen.widened_to(Range(seen.low - slack, seen.high + slack) | (implied or seen))
+        for node in self.graph:
+            parts = [self.ranges.get(value) for value in moved_inputs(node)]
+            if is_standard(node, "Concat") and moves_codes(node) and all(parts):
+                ends = np.concatenate([[part.low, part.high] for part in parts if part], axis=1)
+                self.ranges[node.outputs[0]] = Range(*ends)
+
+    def _pixel_range(self, value: ir.Value, layer: Layer | None, info: ModelInfo) -> Range | None:
+        """From black to white, if `value` is the picture."""
+        if layer and layer.byte_input:
+            return Range.of(layer.output.bias + np.outer([0, TOP_CODE], layer.output.scale))
+        source, seen = value.producer(), self.ranges[value]
+        if not (info.preprocess and source and is_standard(source, "Transpose")):
+            return None
+        if source.inputs[0] is not self.graph.inputs[0] or len(seen.low) != info.preprocess.channels:
+            return None
+        pixels = Range.of(np.subtract.outer([0, 1], info.preprocess.mean) / info.preprocess.std)
+        if (seen.high - seen.low).max() > 10 * (pixels.high - pixels.low).max():
+            raise InputError(
+                f"the calibration samples reach {seen.high.max():.3g}, where a white pixel is {pixels.high.max():.3g}: "
+                "normalise them as in training"
+            )
+        return pixels
 
 
-def _energy(values: Array) -> Array:
-    """The sum of squares, by channel."""
-    sums: Array = np.einsum("pc,pc->c", values, values).astype(np.float64)
-    return sums
-
-
-@dataclass(frozen=True)
-class Fit:
-    sums: Layer
-    error: float  # root mean square, as a share of the layer's own variation
-
-
-class LayerFitter:
-    """Fits one layer's integer form to what the float layer makes of the same inputs."""
-
-    def __init__(self, layer: Layer, x: Array, grid: Affine) -> None:
-        self.layer, self.grid = layer, grid
-        self.codes = to_codes(x, Affine(grid.scale.astype(np.float32), grid.bias.astype(np.float32)))
-        bare = Layer(layer.kind, Affine.of(layer.out_channels), layer.weights, layer.window, layer.group)
-        self.target = run_layer(replace(bare, input_relu=layer.input_relu), x)
-
-    def fit(self, bits: int) -> Fit:
-        if (trained := self.layer.trained_levels) and trained.bits == bits:
-            first, last = ((end - self.grid.bias[0]) / self.grid.scale[0] for end in (trained.low, trained.high))
-            offset = int(np.clip(round(first), 0, TOP_CODE))
-            # The layers after it were trained on its errors, so nothing is corrected.
-            return self._measure(narrowing_for(bits, offset, offset + last - first), len(self.codes), correct=False)
-        narrow = bits < 8 and self.layer.kind is Kind.ADDER
-        return self._measure(self._search(bits) if narrow else Narrowing(), len(self.codes))
-
-    def _measure(self, narrowing: Narrowing, count: int, correct: bool = True) -> Fit:
-        sums = integer_sums(self.layer, self.grid, narrowing)
-        estimate = run_layer(sums, self.codes[:count])
-        target = self.target[: len(estimate)]
-        # Rounding and clipping shift each channel's mean and shrink its spread; both are free to undo.
-        means = [array.mean(0, dtype=np.float64) for array in (estimate, target)]
-        estimate, target = estimate - means[0].astype(np.float32), target - means[1].astype(np.float32)
-        own, wanted = _energy(estimate), _energy(target)
-        enough = correct and len(target) >= 64  # fewer values would fit noise
-        gain = np.sqrt(np.divide(wanted, own, out=np.ones_like(own), where=own > 0)).clip(0.5, 2)
-        if not enough or narrowing == Narrowing():
-            gain = np.ones_like(gain)
-        if enough:
-            sums = replace(sums, output=sums.output.then(Affine(gain, means[1] - gain * means[0])))
-        weight = self.layer.output.scale**2
-        missed, variation = weight @ _energy(gain.astype(np.float32) * estimate - target), weight @ wanted
-        return Fit(sums, float(np.sqrt(missed / variation)) if variation > 0 else 0.0)
-
-    def _search(self, bits: int) -> Narrowing:
-        count = max(1, SEARCH_VALUES * len(self.codes) // self.target.size)
-        rest = float(np.median(to_codes(np.zeros(1), self.grid)))
-        pads = any(self.layer.window.pads)
-
-        def candidate(below: float, above: float) -> Narrowing:
-            first, last = rest * (1 - below), rest + (TOP_CODE - rest) * above
-            step = max((last - first) / (2**bits - 1), 1)
-            if pads:  # zero stays on a level
-                first = rest - step * min(round((rest - first) / step), rest // step)
-            return narrowing_for(bits, round(first), round(first) + step * (2**bits - 1))
-
-        return candidate(*search_range(lambda *ends: self._measure(candidate(*ends), count).error, rest > 0))
+def _samples(batches: Iterable[Batch], names: list[str]) -> Iterator[list[Array]]:
+    """Each as a batch of one."""
+    for batch in batches:
+        if isinstance(batch, Mapping):
+            if missing := [name for name in names if name not in batch]:
+                raise InputError(f"a calibration batch lacks the model's input {missing[0]!r}")
+            batch = [batch[name] for name in names]
+        arrays = [np.asarray(part) for part in (batch if isinstance(batch, list | tuple) else [batch])]
+        if not arrays or not arrays[0].ndim:
+            raise InputError("a calibration batch is an array of samples, or a tuple with one for each model input")
+        size = len(arrays[0])
+        for row in range(size):
+            yield [np.array(x[row : row + 1] if x.shape[:1] == (size,) else x) for x in arrays]

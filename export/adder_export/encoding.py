@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from adder_export.calibration import Fit
+from adder_export.fitting import Fit
 from adder_export.graph import (
     TO_CHANNELS_LAST,
     Builder,

@@ -23,7 +23,8 @@ from adder_export.graph import (
     remove_unused,
     replace_value,
 )
-from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Kind, Layer
+from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer
+from adder_export.operators import Kind
 
 Term = tuple[ir.Value, Array]
 
@@ -83,6 +84,7 @@ def _merge(graph: ir.Graph, node: ir.Node, layer: Layer, order: dict[ir.Node, in
             output=inner.output.then(Affine(weight, bias)),
             branch=inner.branch if _only_reader(value) else inner.output,
             clamp=layer.clamp,
+            expected=layer.expected,
         ).noting(fused=list(dict.fromkeys([*inner.fused, *fused, *layer.fused])))
     else:
         (x, weight), *residuals = terms

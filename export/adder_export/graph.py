@@ -9,9 +9,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from onnx_ir.passes.common import RemoveUnusedNodesPass
 
 from adder_export.layer import Affine, Array, Layer
+from adder_export.operators import DOMAIN, QUANTIZE_PLANES
 
-DOMAIN = "ai.adderctl"
-QUANTIZE_PLANES = "QuantizePlanes"
 TO_CHANNELS_LAST = (0, 2, 3, 1)
 TO_CHANNELS_FIRST = (0, 3, 1, 2)
 
@@ -107,7 +106,7 @@ class Builder:
         self, layer: Layer, inputs: Sequence[ir.Value], shape: Sequence[Dimension] | None, name: str | None = None
     ) -> Sequence[ir.Value]:
         outputs = [new_value(shape, element_type(layer.byte_output)) for _ in range(2 if layer.branch else 1)]
-        node = self.add(ir.Node(DOMAIN, layer.operator, inputs, outputs=outputs, name=name))
+        node = self.add(ir.Node(DOMAIN, layer.operator.name, inputs, outputs=outputs, name=name))
         node.meta["layer"] = layer
         return outputs
 

@@ -8,7 +8,8 @@ import numpy as np
 import onnx_ir as ir
 
 from adder_export.graph import attribute, is_standard, layer_of
-from adder_export.layer import NO_CLAMP, Affine, Array, Kind, Layer
+from adder_export.layer import NO_CLAMP, Affine, Array, Layer
+from adder_export.operators import Kind
 
 TOP_CODE = 255
 # A single channel's extremes are poorly sampled, so its range is widened by this share at each end.
@@ -29,6 +30,11 @@ class Range:
 
     def __or__(self, other: "Range") -> "Range":
         return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
+
+    def widened_to(self, other: "Range") -> "Range":
+        """A tensor that was never negative is taken to be rectified, and stays so."""
+        both = self | other
+        return Range(np.maximum(both.low, 0), both.high) if self.low.min() >= 0 else both
 
 
 def moves_codes(node: ir.Node) -> bool:
@@ -96,9 +102,14 @@ def _window_readers(value: ir.Value) -> list[Layer]:
         layer = layer_of(node)
         if layer and index == 0:
             readers.append(layer)
-        if index == 0 and (layer.kind is Kind.MAX and not layer.fused if layer else is_standard(node, "Resize")):
+        if index == 0 and (_only_picks(layer) if layer else is_standard(node, "Resize")):
             readers += _window_readers(node.outputs[0])
     return readers
+
+
+def _only_picks(layer: Layer) -> bool:
+    """Max pooling with nothing fused into it."""
+    return layer.kind is Kind.MAX and layer.output.is_identity and not layer.residual_weights
 
 
 def to_codes(values: Array, grid: Affine) -> Array:

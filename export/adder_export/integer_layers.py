@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from adder_export.grids import TOP_CODE, to_codes
-from adder_export.layer import Affine, Array, Kind, Layer, Narrowing
+from adder_export.layer import Affine, Array, Layer, Narrowing
+from adder_export.operators import Kind
 from adder_runtime.levels import Levels
 
 MAX_DEPTH = 1 << 16

@@ -2,27 +2,18 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from adder_export.operators import RESIDUAL_ROWS, Ending, Kind, Operator
 from adder_runtime.levels import Levels
 
 Array = NDArray[Any]
 
 NO_CLAMP = (-math.inf, math.inf)
-MAX_RESIDUALS = 2
-
-
-class Kind(Enum):
-    """What a layer does with a window. The value is its operators' base name."""
-
-    ADDER = "AdderConv"
-    DENSE = "DenseConv"
-    MAX = "WindowMax"
-    MEAN = "ImageMean"
+MAX_RESIDUALS = len(RESIDUAL_ROWS)
 
 
 @dataclass(frozen=True)
@@ -35,6 +26,10 @@ class Affine:
     @classmethod
     def of(cls, channels: int, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0) -> "Affine":
         return cls(np.full(channels, scale, np.float64), np.full(channels, bias, np.float64))
+
+    @property
+    def is_identity(self) -> bool:
+        return bool((self.scale == 1).all() and not self.bias.any())
 
     def then(self, outer: "Affine") -> "Affine":
         return Affine(outer.scale * self.scale, outer.scale * self.bias + outer.bias)
@@ -59,11 +54,6 @@ class Narrowing:
     input_offset: int = 0
     input_multiplier: int = 2**15 - 1
 
-    def __call__(self, codes: Array) -> Array:
-        above = np.maximum(codes.astype(np.int32) - self.input_offset, 0)
-        narrowed: Array = np.minimum((above * self.input_multiplier + 2**14) >> 15, 2**self.bits - 1)
-        return narrowed
-
 
 @dataclass(frozen=True)
 class Layer:
@@ -82,7 +72,9 @@ class Layer:
     byte_input: bool = False
     byte_output: bool = False
     narrowing: Narrowing = Narrowing()
-    # For people and tools. They are stored as JSON in the node's doc string, which no kernel reads.
+    trained_levels: Levels | None = None  # those that a float layer was fine-tuned on
+    expected: Affine | None = None  # a float layer's deviation and mean before its clamp, as batch norm implies
+    # For people. They are stored as JSON in the node's doc string, so no number may depend on them.
     notes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
@@ -129,17 +121,8 @@ class Layer:
         return tuple(self.notes.get("fused", ()))
 
     @property
-    def trained_levels(self) -> Levels | None:
-        """Those that the layer was fine-tuned on."""
-        try:
-            return Levels.parse(self.notes.get("levels"))
-        except (TypeError, ValueError):
-            return None
-
-    @property
-    def operator(self) -> str:
-        change = "" if self.byte_input == self.byte_output else "ToBytes" if self.byte_output else "ToFloat"
-        return "Q" * self.byte_input + self.kind.value + change + ("WithBranch" if self.branch else "")
+    def operator(self) -> Operator:
+        return Operator(self.kind, self.byte_input, self.byte_output, Ending.BRANCH if self.branch else Ending.PLAIN)
 
     def noting(self, **notes: Any) -> "Layer":
         return replace(self, notes=self.notes | notes)

@@ -14,7 +14,6 @@ import numpy as np
 import onnx_ir as ir
 
 from adder_export.graph import (
-    DOMAIN,
     TO_CHANNELS_FIRST,
     TO_CHANNELS_LAST,
     Builder,
@@ -28,7 +27,8 @@ from adder_export.graph import (
     remove_unused,
     replace_value,
 )
-from adder_export.layer import Affine, Array, Kind, Layer, Window
+from adder_export.layer import Affine, Array, Layer, Window
+from adder_export.operators import DOMAIN, Kind
 from adder_runtime.errors import InputError
 
 TRACED_ADDER = "TracedAdder"
@@ -263,7 +263,9 @@ class Lowering:
             return None
         gain, shift, mean, variance = constants
         scale = gain / np.sqrt(variance + attribute(node, "epsilon", 1e-5))
-        return self.elementwise(node, "batch norm", Affine(scale, shift - scale * mean), x)
+        fitted = mean.any() or (variance != 1).any()
+        expected = Affine(np.abs(scale) * np.sqrt(variance), shift) if fitted else None
+        return self.elementwise(node, "batch norm", Affine(scale, shift - scale * mean), x, expected=expected)
 
     def by_channel(self, node: ir.Node, value: ir.Value) -> Array | None:
         """A constant operand that varies along the channels alone."""

@@ -9,14 +9,19 @@ import numpy as np
 import onnx_ir as ir
 
 from adder_export import storage
-from adder_export.calibration import Batch, Calibration, Fit, LayerFitter, open_session, run
+from adder_export.calibration import Batch, Calibration
+from adder_export.comparison import Comparison
 from adder_export.encoding import Encoder
+from adder_export.fitting import Fit, LayerFitter
 from adder_export.graph import layer_of, layers, operands, remove_unused
-from adder_export.grids import choose_grid
+from adder_export.grids import Range, choose_grid
 from adder_export.integer_layers import MAX_DEPTH
+from adder_export.layer import Layer
+from adder_export.operators import Kind
+from adder_export.reasons import has_standard_weights, why_float
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
-from adder_runtime.levels import BITS
+from adder_runtime.levels import BITS, Levels
 from adder_runtime.ready import resolve_model
 
 # Errors are root mean squares, as a share of the variation in the float values.
@@ -33,6 +38,7 @@ class LayerError:
     relative_error: float
     quantized: bool
     bits: int
+    reason: str | None = None  # for staying in float
 
 
 @dataclass(frozen=True)
@@ -42,22 +48,24 @@ class QuantizeReport:
     float_bytes: int
     bits: int
     samples: int
-    agreement: float | None  # percent of samples with the float model's top class
+    held_out: int  # the samples that set no range, on which the next two are measured
+    agreement: float | None  # percent with the float model's top class
     relative_error: float
     layers: list[LayerError]
+    float_operators: dict[str, str]  # those without weights that work in float, and why
 
 
 def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int | None = None) -> QuantizeReport:
     """Quantize the float model at `path`, calibrating on `batches` of training inputs.
 
-    A batch is an array, or a tuple of arrays for a model with several inputs. `bits` applies to adder weights and
+    A batch is an array, or for several inputs a tuple, or a dict by name. `bits` applies to adder weights and
     adder inputs, and all else has 8. The default is 8, or what the model was fine-tuned for. A layer that this would
     ruin gets 8 bits or stays in float, and the report says so.
     """
     if bits is not None and bits not in BITS:
         raise InputError(f"bits must be from {BITS[0]} to {BITS[-1]}, not {bits}")
     source = resolve_model(path)
-    check_output(out_path, source)
+    check_output(out_path, source, kind="model")
     model, fallback = storage.load(source)
     weighted = {node: layer for node, layer in layers(model.graph) if layer.has_learned_weights}
     if any(layer.byte_input for layer in weighted.values()):
@@ -65,24 +73,37 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
     if not weighted:
         raise InputError(f"{path} has no layers that adderctl can quantize: write it with adderctl export")
 
-    calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray) else batches)
     trained = {node: levels for node, layer in weighted.items() if (levels := layer.trained_levels)}
     bits = bits or max((levels.bits for levels in trained.values()), default=8)
-    for node, levels in trained.items():
-        if levels.bits == bits:
-            _skip_clip(node, calibration)
+    shallow = {node: layer for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
+    # A layer on the levels that it was fine-tuned on is as training saw it, whatever its distance from float.
+    pinned = {node: levels for node, levels in trained.items() if levels.bits == bits and node in shallow}
+
+    calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray | dict) else batches)
+    if bits < 8 and any(layer.kind is Kind.ADDER and node not in pinned for node, layer in shallow.items()):
+        calibration.require_typical_spread()
+    comparison = Comparison(model, calibration)
+    for node, levels in pinned.items():
+        _skip_clip(node, levels, calibration)
     remove_unused(model)
     grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
 
     @functools.cache
     def fit(node: ir.Node, bits: int) -> Fit:
-        found = LayerFitter(weighted[node], calibration.inputs_of(node), grids[operands(node)[0]]).fit(bits)
-        return fit(node, 8) if _bits(found) < 8 and _is_ruined(found) else found
+        x, grid = calibration.inputs_of(node), grids[operands(node)[0]]
+        found = LayerFitter(weighted[node], x, grid, calibration.is_typical).fit(bits)
+        return fit(node, 8) if _bits(found) < 8 and _is_ruined(found) and node not in pinned else found
 
-    fits = {node: fit(node, bits) for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
-    for chosen in _retreats(fits, lambda node: fit(node, 8)):
+    fixed = {node: fit(node, bits) for node in pinned}
+    fits = {node: fit(node, bits) for node in shallow if node not in pinned}
+    for free in _retreats(fits, lambda node: fit(node, 8)):
+        if not (chosen := free | fixed):
+            continue
+        errors = [_layer_error(node, (fits | chosen).get(node), node in chosen) for node in weighted]
+        for (node, layer), entry in zip(weighted.items(), errors, strict=True):
+            node.meta["layer"] = layer.noting(why=entry.reason) if entry.reason else layer
         result = Encoder(model, grids, chosen).run()
-        agreement, error = _compare(result, calibration)
+        agreement, error = comparison.with_float(result)
         if error <= COLLAPSED:
             break
     else:
@@ -91,22 +112,43 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
     content = storage.serialize(result, fallback)
     with atomic_output(out_path) as temporary:
         temporary.write_bytes(content)
-    errors = [_layer_error(node, (fits | chosen).get(node), node in chosen) for node in weighted]
+    float_operators = {}
+    for node in result.graph:
+        if has_standard_weights(node):
+            errors.append(LayerError(node.name or "", 0.0, False, 32, why_float(node)))
+        elif not layer_of(node) and node.op_type != "Transpose" and (reason := why_float(node)):
+            float_operators[node.name or ""] = reason
     return QuantizeReport(
-        Path(out_path), len(content), source.stat().st_size, bits, calibration.count, agreement, error, errors
+        path=Path(out_path),
+        bytes=len(content),
+        float_bytes=source.stat().st_size,
+        bits=bits,
+        samples=calibration.offered,
+        held_out=calibration.held_out,
+        agreement=agreement if calibration.held_out else None,
+        relative_error=error,
+        layers=errors,
+        float_operators=float_operators,
     )
 
 
-def _skip_clip(node: ir.Node, calibration: Calibration) -> None:
+def _skip_clip(node: ir.Node, levels: Levels, calibration: Calibration) -> None:
     """A fine-tuned layer's input is clipped to its levels, which narrowing does at no cost."""
-    clipped = operands(node)[0]
-    source = clipped.producer()
-    clip = layer_of(source)
-    if source and clip and clip.is_elementwise and clip.fused == ("clip",) and len(clipped.uses()) == 1:
+    x = operands(node)[0]
+    source = x.producer()
+    if source and (clip := layer_of(source)) and _clips_to(clip, levels):
         x = operands(source)[0]
-        if len(x.uses()) == 1:
-            calibration.ranges[x] = calibration.ranges[clipped]
         node.replace_input_with(0, x)
+        if not source.outputs[0].uses():
+            source.replace_input_with(0, None)
+    seen = calibration.ranges[x]
+    own = Range(np.full_like(seen.low, levels.low), np.full_like(seen.low, levels.high))
+    calibration.ranges[x] = own if len(x.uses()) == 1 else seen | own
+
+
+def _clips_to(layer: Layer, levels: Levels) -> bool:
+    plain = layer.is_elementwise and layer.output.is_identity and not layer.residual_weights and not layer.branch
+    return plain and bool(np.allclose(layer.clamp, (levels.low, levels.high), 1e-5, 1e-5 * levels.step))
 
 
 def _bits(fit: Fit) -> int:
@@ -120,13 +162,12 @@ def _is_ruined(fit: Fit) -> bool:
 def _retreats(fits: Fits, at_8_bits: Callable[[ir.Node], Fit]) -> Iterator[Fits]:
     """Errors that pass one by one can still add up. Then the worst layers get 8 bits, and at last stay in float."""
     usable = {node: fit for node, fit in fits.items() if not _is_ruined(fit)}
-    if usable:
-        yield usable
+    yield usable
     narrow = [node for node in _worst_first(usable) if _bits(usable[node]) < 8]
     for count in _doubling(len(narrow)):
         usable = usable | {node: at_8_bits(node) for node in narrow[:count]}
         yield usable
-    for count in _doubling(len(usable) - 1):
+    for count in (*_doubling(len(usable) - 1), len(usable)):
         yield {node: usable[node] for node in _worst_first(usable)[count:]}
 
 
@@ -140,21 +181,10 @@ def _doubling(most: int) -> list[int]:
 
 
 def _layer_error(node: ir.Node, fit: Fit | None, quantized: bool) -> LayerError:
-    return LayerError(node.name or "", fit.error if fit else 0.0, quantized, _bits(fit) if fit and quantized else 32)
-
-
-def _compare(model: ir.Model, calibration: Calibration) -> tuple[float | None, float]:
-    """Agreement on the first output's top class, if it has classes, and the largest relative error of any output."""
-    session = open_session(model)
-    actual = [run(session, inputs) for inputs, _ in calibration.checks]
-    expected = [outputs for _, outputs in calibration.checks]
-    errors = []
-    for index in range(len(actual[0])):
-        ours, theirs = (np.concatenate([outputs[index].ravel() for outputs in side]) for side in (actual, expected))
-        theirs = theirs.astype(np.float64)
-        spread = theirs.std() or np.abs(theirs).max() or 1
-        errors.append(float(np.sqrt(np.mean((ours - theirs) ** 2)) / spread))
-    if expected[0][0].ndim != 2 or expected[0][0].shape[1] < 2:
-        return None, float(np.max(errors))
-    same = [ours[0].argmax(1) == theirs[0].argmax(1) for ours, theirs in zip(actual, expected, strict=True)]
-    return 100 * float(np.concatenate(same).mean()), float(np.max(errors))
+    name = node.name or ""
+    if fit is None:
+        return LayerError(name, 0.0, False, 32, f"its sums have more than {MAX_DEPTH:,} terms")
+    if quantized:
+        return LayerError(name, fit.error, True, _bits(fit))
+    reason = f"its error at 8 bits is {fit.error:.0%}" if _is_ruined(fit) else "the layers' errors add up to too much"
+    return LayerError(name, fit.error, False, 32, reason)

@@ -1,7 +1,9 @@
 """Between a graph under rewriting and the file: the operators' inputs and attributes, and the packing of weights."""
 
+import contextlib
 import json
-from dataclasses import asdict, fields
+import math
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -10,19 +12,21 @@ import onnx_ir as ir
 from onnx_ir.passes.common import DeduplicateInitializersPass
 
 from adder_export import bodies
-from adder_export.graph import (
+from adder_export.graph import Builder, constant_of, dimensions, element_type, layers, operands, remove_unused
+from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer, Narrowing, Window
+from adder_export.operators import (
     DOMAIN,
-    QUANTIZE_PLANES,
-    Builder,
-    attribute,
-    constant_of,
-    layers,
-    operands,
-    remove_unused,
+    NARROWING_ATTRIBUTES,
+    OPERATORS,
+    RESIDUAL_ROWS,
+    WINDOW_ATTRIBUTES,
+    Ending,
+    Kind,
 )
-from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Kind, Layer, Narrowing, Window
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
+from adder_runtime.levels import Levels
+from adder_runtime.metadata import FORMAT_VERSION, VERSION_KEY
 from adder_runtime.ready import resolve_model
 from adder_runtime.session import Session
 
@@ -44,25 +48,30 @@ def unpack_bits(stream: Array, bits: int, count: int) -> Array:
 
 
 def _attributes(layer: Layer) -> dict[str, Any]:
-    """All of them on every node: a function's defaults never reach a kernel."""
-    attributes: dict[str, Any] = {} if layer.kind is Kind.MEAN else asdict(layer.window)
-    if layer.weights is not None:
-        attributes["group"] = layer.group
-    if layer.kind is Kind.ADDER:
-        attributes |= asdict(layer.narrowing) if layer.byte_input else {"input_relu": int(layer.input_relu)}
-    if not layer.byte_output:
-        attributes["min"], attributes["max"] = map(float, layer.clamp)
+    values = asdict(layer.window) | asdict(layer.narrowing)
+    values |= {"group": layer.group, "input_relu": int(layer.input_relu)}
+    values["min"], values["max"] = map(float, layer.clamp)
+    attributes = {name: values[name] for name in layer.operator.attributes}
+    if layer.trained_levels and not layer.byte_input:
+        attributes["trained_levels"] = layer.trained_levels.numbers()
+    if layer.expected and not layer.byte_input:
+        attributes["expected_mean"] = ir.tensor(layer.expected.bias.astype(np.float32))
+        attributes["expected_deviation"] = ir.tensor(layer.expected.scale.astype(np.float32))
     return attributes
+
+
+def _coefficients(layer: Layer) -> Array:
+    rows = {"scale": layer.output.scale, "bias": layer.output.bias}
+    rows.update(zip(RESIDUAL_ROWS, layer.residual_weights, strict=False))
+    if layer.branch:
+        rows |= {"branch_scale": layer.branch.scale, "branch_bias": layer.branch.bias}
+    names = (*layer.operator.rows, "", "")[:6]
+    return np.array([rows.get(name, np.zeros(layer.out_channels)) for name in names], np.float32)
 
 
 def stored_constants(layer: Layer) -> dict[str, Array]:
     """The constant inputs of a layer's node."""
-    coefficients = np.zeros((6, layer.out_channels), np.float32)
-    rows = (layer.output.scale, layer.output.bias, *layer.residual_weights)
-    coefficients[: len(rows)] = rows
-    if layer.branch:
-        coefficients[4:] = layer.branch.scale, layer.branch.bias
-    constants: dict[str, Array] = {"coefficients": coefficients}
+    constants = {"coefficients": _coefficients(layer)}
     if layer.kind is not Kind.MEAN:
         neutral = -np.inf if layer.kind is Kind.MAX and not layer.byte_input else 0
         padding = neutral if layer.padding is None or not any(layer.window.pads) else layer.padding
@@ -72,20 +81,20 @@ def stored_constants(layer: Layer) -> dict[str, Array]:
     return constants
 
 
-def _store_layer(model: ir.Model, node: ir.Node, layer: Layer, fallback: bool) -> None:
-    build = Builder(model.graph)
-    inputs, constants, attributes = operands(node), stored_constants(layer), _attributes(layer)
+def _store_layer(node: ir.Node, layer: Layer, build: Builder) -> None:
+    inputs, constants = operands(node), stored_constants(layer)
     absent = build.constant(0, np.uint8 if layer.byte_input else np.float32)
-    inputs += [absent] * (1 + MAX_RESIDUALS - len(inputs)) + [build.constant(array) for array in constants.values()]
+    inputs += [absent] * (1 + MAX_RESIDUALS - len(inputs))
+    _set_inputs(node, inputs + [build.constant(constants[name]) for name in layer.operator.constants])
+    node.op_type = layer.operator.name
+    node.attributes.update({item.name: item for item in ir.convenience.convert_attributes(_attributes(layer))})
+    node.doc_string = json.dumps(layer.notes, separators=(",", ":")) if layer.notes else None
+
+
+def _set_inputs(node: ir.Node, inputs: list[ir.Value]) -> None:
     node.resize_inputs(len(inputs))
     for index, value in enumerate(inputs):
         node.replace_input_with(index, value)
-    node.op_type = layer.operator
-    node.attributes.update({item.name: item for item in ir.convenience.convert_attributes(attributes)})
-    node.doc_string = json.dumps(layer.notes, separators=(",", ":")) if layer.notes else None
-    if fallback and (DOMAIN, node.op_type, "") not in model.functions:
-        body = bodies.layer_body(layer, list(attributes), ["X", "A", "B", *constants])
-        model.functions[body.identifier()] = body
 
 
 def _name_everything(graph: ir.Graph) -> None:
@@ -110,11 +119,13 @@ def serialize(model: ir.Model, fallback: bool = True) -> bytes:
     """The file's bytes. `fallback` attaches the operators' bodies."""
     stored = model.clone()
     for (_, layer), node in zip(layers(model.graph), _layer_nodes(stored.graph), strict=True):
-        _store_layer(stored, node, layer, fallback)
-    if fallback and any(node.op_type == QUANTIZE_PLANES for node in stored.graph):
-        body = bodies.quantize_planes_body()
-        stored.functions[body.identifier()] = body
+        _store_layer(node, layer, Builder(stored.graph))
     remove_unused(stored)
+    if fallback:
+        for name in dict.fromkeys(node.op_type for node in stored.graph if node.domain == DOMAIN):
+            stored.functions[DOMAIN, name, ""] = bodies.body(name)
+    if VERSION_KEY in stored.metadata_props:
+        stored.metadata_props[VERSION_KEY] = str(FORMAT_VERSION)
     DeduplicateInitializersPass(size_limit=1 << 16)(stored)
     _name_everything(stored.graph)
     stored.ir_version = IR_VERSION
@@ -127,7 +138,7 @@ def serialize(model: ir.Model, fallback: bool = True) -> bytes:
 
 
 def _layer_nodes(graph: ir.Graph) -> list[ir.Node]:
-    return [node for node in graph if node.domain == DOMAIN and node.op_type != QUANTIZE_PLANES]
+    return [node for node in graph if node.domain == DOMAIN and node.op_type in OPERATORS]
 
 
 def _notes(node: ir.Node) -> dict[str, Any]:
@@ -138,41 +149,66 @@ def _notes(node: ir.Node) -> dict[str, Any]:
 
 
 def _load_layer(node: ir.Node) -> None:
-    x, *residuals = node.inputs[: 1 + MAX_RESIDUALS]
-    table, padding, stream, *_ = *map(constant_of, node.inputs[1 + MAX_RESIDUALS :]), None, None
-    assert table is not None
-    coefficients = table.astype(np.float64)
-
-    def settings(kind: type[Window] | type[Narrowing]) -> dict[str, Any]:
-        return {field.name: attribute(node, field.name, field.default) for field in fields(kind)}
-
-    byte_input = node.op_type.startswith("Q")
-    window = Window(**{name: tuple(sizes) for name, sizes in settings(Window).items()})
-    narrowing, group, weights = Narrowing(**settings(Narrowing)), attribute(node, "group", 1), None
-    if stream is not None and padding is not None:
-        shape = (table.shape[1], *window.kernel_shape, len(padding) // group)
-        weights = unpack_bits(stream, narrowing.bits, int(np.prod(shape))).reshape(shape)
-    used = [index for index in range(MAX_RESIDUALS) if coefficients[2 + index].any()]
+    operator, notes = OPERATORS[node.op_type], _notes(node)
+    settings = {name: item.value for name, item in node.attributes.items()}
+    x, *residuals = operands(node)[: 1 + MAX_RESIDUALS]
+    arrays = (np.asarray(constant_of(value)) for value in node.inputs[1 + MAX_RESIDUALS :])
+    constants = dict(zip(operator.constants, arrays, strict=True))
+    table = constants["coefficients"].astype(np.float64)
+    channels = table.shape[1]
+    rows = dict.fromkeys(operator.rows, np.zeros(channels)) | dict(zip(operator.rows, table, strict=False))
+    used = {row: value for row, value in zip(RESIDUAL_ROWS, residuals, strict=True) if rows[row].any()}
+    window = Window(**{name: tuple(settings[name]) for name in WINDOW_ATTRIBUTES if name in settings})
+    narrowing = Narrowing(**{name: settings[name] for name in NARROWING_ATTRIBUTES if name in settings})
+    group, weights = settings.get("group", 1), None
+    if operator.kind.has_weights:
+        shape = (channels, *window.kernel_shape, len(constants["padding"]) // group)
+        weights = unpack_bits(constants["W"], narrowing.bits, math.prod(shape)).reshape(shape)
     node.meta["layer"] = Layer(
-        kind=next(kind for kind in Kind if kind.value in node.op_type),
-        output=Affine(*coefficients[:2]),
+        kind=operator.kind,
+        output=Affine(rows["scale"], rows["bias"]),
         weights=weights,
         window=window,
         group=group,
-        padding=padding,
-        residual_weights=tuple(coefficients[2 + index] for index in used),
-        branch=Affine(*coefficients[4:]) if len(node.outputs) > 1 else None,
-        clamp=(attribute(node, "min", NO_CLAMP[0]), attribute(node, "max", NO_CLAMP[1])),
-        input_relu=bool(attribute(node, "input_relu")),
-        byte_input=byte_input,
-        byte_output="ToFloat" not in node.op_type if byte_input else "ToBytes" in node.op_type,
+        padding=constants.get("padding"),
+        residual_weights=tuple(rows[row] for row in used),
+        branch=Affine(rows["branch_scale"], rows["branch_bias"]) if operator.ending is Ending.BRANCH else None,
+        clamp=(settings.get("min", NO_CLAMP[0]), settings.get("max", NO_CLAMP[1])),
+        input_relu=bool(settings.get("input_relu")),
+        byte_input=operator.byte_input,
+        byte_output=operator.byte_output,
         narrowing=narrowing,
-        notes=_notes(node),
+        # Format 1 kept the levels among the notes.
+        trained_levels=_levels(node, settings.get("trained_levels", notes.pop("levels", None))),
+        expected=_expected(settings, channels),
+        notes=notes,
     )
     node.attributes.clear()
-    node.resize_inputs(1 + len(used))
-    for position, value in enumerate([x, *(residuals[index] for index in used)]):
-        node.replace_input_with(position, value)
+    _set_inputs(node, [x, *used.values()])
+    _describe(operands(node), operator.byte_input, node.meta["layer"].in_channels, channels)
+    _describe(list(node.outputs), operator.byte_output, channels, channels)
+
+
+def _levels(node: ir.Node, numbers: Any) -> Levels | None:
+    try:
+        return None if numbers is None else Levels.parse(numbers)
+    except (TypeError, ValueError) as error:
+        raise InputError(f"the fine-tuned levels of the layer {node.name} are damaged") from error
+
+
+def _expected(settings: dict[str, Any], channels: int) -> Affine | None:
+    with contextlib.suppress(KeyError, AttributeError, ValueError):
+        parts = (settings[name].numpy() for name in ("expected_deviation", "expected_mean"))
+        return Affine(*(part.astype(np.float64).reshape(channels) for part in parts))
+    return None
+
+
+def _describe(values: list[ir.Value], as_bytes: bool, first_channels: int, other_channels: int) -> None:
+    """Other tools drop or guess the types and shapes around an operator that they do not know."""
+    for index, value in enumerate(values):
+        value.type = ir.TensorType(element_type(as_bytes))
+        sizes = dimensions(value)[:3] if len(dimensions(value)) == 4 else (None,) * 3
+        value.shape = ir.Shape([*sizes, other_channels if index else first_channels])
 
 
 def load(path: StrPath) -> tuple[ir.Model, bool]:

@@ -1,13 +1,15 @@
 """What each node of a model does and costs, for one sample."""
 
-import math
 from dataclasses import dataclass
 
 import onnx_ir as ir
 
 from adder_export import storage
-from adder_export.graph import DOMAIN, TO_CHANNELS_FIRST, constant_of, dimensions, layer_of, operands, permuted
-from adder_export.layer import Array, Kind, Layer
+from adder_export.counting import CONVOLUTIONS, PRODUCTS, Counter
+from adder_export.graph import TO_CHANNELS_FIRST, constant_of, dimensions, is_standard, layer_of, layers
+from adder_export.layer import Array
+from adder_export.operators import DOMAIN
+from adder_export.reasons import why_float
 from adder_runtime.files import StrPath
 
 
@@ -28,59 +30,57 @@ class LayerSummary:
     weights: Array | None = None  # codes, in a quantized layer
     shortcut_k: float | None = None
     quantization_error: float | None = None
+    why_float: str | None = None  # for a node that works in float, in a quantized model or among our layers
 
 
 def summarize(path: StrPath) -> list[LayerSummary]:
     model, _ = storage.load(path)
-    return [_summarize(node) for node in model.graph if node.op_type != "Constant"]
+    counter, own = Counter(path), [layer for _, layer in layers(model.graph)]
+    quantized = any(layer.byte_input and layer.has_learned_weights for layer in own)
+    summaries = []
+    for node in model.graph:
+        if node.op_type != "Constant":
+            explained = quantized or (own and not layer_of(node) and node.doc_string)
+            summaries.append(_summarize(node, counter, why_float(node) if explained else None))
+    return summaries
 
 
-def _summarize(node: ir.Node) -> LayerSummary:
-    sizes = dimensions(node.outputs[0])
-    own = node.domain == DOMAIN
-    shape = tuple(
-        size if isinstance(size, int) else None for size in (own and permuted(sizes, TO_CHANNELS_FIRST)) or sizes
-    )
-    layer = layer_of(node)
+def _summarize(node: ir.Node, counter: Counter, reason: str | None) -> LayerSummary:
+    own, layer = node.domain == DOMAIN, layer_of(node)
+    sizes = [size if isinstance(size, int) else None for size in dimensions(node.outputs[0])]
+    if measured := counter.shape_of(node.outputs[0]):
+        sizes = [sizes[0] if sizes else None, *measured[1:]]
+    shape = tuple(sizes[axis] for axis in TO_CHANNELS_FIRST) if own and len(sizes) == 4 else tuple(sizes)
+    additions, multiplications = counter.count(node)
     if layer is None:
-        stored = sum(array.nbytes for array in map(constant_of, node.inputs) if array is not None)
-        return LayerSummary(node.name or "", node.op_type, shape, stored, own)
-    weights = (
-        layer.weights.transpose(TO_CHANNELS_FIRST) if layer.weights is not None and layer.has_learned_weights else None
-    )
-    additions, multiplications = _operations(node, layer)
+        stored = sum(array.nbytes for array in map(_stored_array, node.inputs) if array is not None)
+        position = (CONVOLUTIONS | PRODUCTS).get(node.op_type)
+        weights = None if position is None else _stored_array(node.inputs[position])
+        bits = None if weights is None else 8 * weights.itemsize
+    else:
+        stored = sum(array.nbytes for array in storage.stored_constants(layer).values())
+        learned = layer.weights if layer.has_learned_weights else None
+        weights = None if learned is None else learned.transpose(TO_CHANNELS_FIRST)
+        bits = layer.narrowing.bits if layer.byte_input else 32
     return LayerSummary(
         node.name or "",
         node.op_type,
         shape,
-        bytes=sum(array.nbytes for array in storage.stored_constants(layer).values()),
-        fast_path=True,
+        bytes=stored,
+        fast_path=own,
         weight_shape=None if weights is None else weights.shape,
-        bits=layer.narrowing.bits if layer.byte_input else 32,
+        bits=bits,
         additions=additions,
         multiplications=multiplications,
-        fused=layer.fused,
-        weights=weights,
-        shortcut_k=layer.notes.get("k"),
-        quantization_error=layer.notes.get("error"),
+        fused=layer.fused if layer else (),
+        weights=weights if layer else None,
+        shortcut_k=layer.notes.get("k") if layer else None,
+        quantization_error=layer.notes.get("error") if layer else None,
+        why_float=reason,
     )
 
 
-def _operations(node: ir.Node, layer: Layer) -> tuple[int | None, int | None]:
-    """As the AdderNet paper counts: two additions for an adder term, one of each for a dense one. To these comes one
-    multiply-add per output for the scale and bias, and one for each residual and second output."""
-    sizes = [*dimensions(node.outputs[0])[1:], *(dimensions(operands(node)[0])[1:3] if layer.kind is Kind.MEAN else ())]
-    known = [size for size in sizes if isinstance(size, int)]
-    if not sizes or len(known) < len(sizes):
-        return None, None
-    outputs = math.prod(known[:3])
-    terms = (
-        math.prod(known)
-        * math.prod(layer.window.kernel_shape)
-        * (layer.in_channels // layer.group if layer.has_learned_weights else 1)
-    )
-    finishing = outputs * (len(node.outputs) + len(layer.residual_weights))
-    if layer.is_elementwise:
-        return finishing, finishing
-    dense = layer.kind is Kind.DENSE and layer.has_learned_weights
-    return terms * (2 if layer.kind is Kind.ADDER else 1) + finishing, terms * dense + finishing
+def _stored_array(value: ir.Value | None) -> Array | None:
+    """A constant, or the integers that ONNX Runtime's quantizer stores in its place."""
+    source = value and value.producer()
+    return constant_of(source.inputs[0] if source and is_standard(source, "DequantizeLinear") else value)

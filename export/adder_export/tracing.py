@@ -7,6 +7,7 @@ import logging
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import onnx_ir as ir
@@ -18,8 +19,8 @@ from torch import Tensor, nn
 
 import adder.ops  # noqa: F401  (registers the operator)
 from adder_export.bodies import OPSET
-from adder_export.graph import DOMAIN
 from adder_export.lowering import TRACED_ADDER
+from adder_export.operators import DOMAIN
 from adder_runtime.errors import InputError
 
 _traced_adder = onnxscript.values.Op(
@@ -63,20 +64,56 @@ def _quietly() -> Iterator[None]:
         logging.disable(before)
 
 
-def trace(module: nn.Module, inputs: tuple[Tensor, ...], dynamic_axes: Sequence[dict[int, str]]) -> ir.Model:
+class _TakingATuple(nn.Module):
+    """Free axes are declared by argument, which a `forward(*inputs)` would not match."""
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, inputs: tuple[Tensor, ...]) -> Any:
+        return self.model(*inputs)
+
+
+@dataclass(frozen=True)
+class Trace:
+    model: ir.Model
+    program: torch.export.ExportedProgram
+
+    def broken_by(self, shapes: Sequence[Sequence[int]]) -> list[str]:
+        """What tracing assumed of the inputs' shapes, and these do not meet. The graph may be right all the same."""
+        names = self.program.graph_signature.user_inputs
+        traced = [node.meta["val"].shape for node in self.program.graph.nodes if node.name in names]
+        pairs = [pair for both in zip(traced, shapes, strict=True) for pair in zip(*both, strict=True)]
+        free = [(size.node, actual) for size, actual in pairs if isinstance(size, torch.SymInt)]
+        sizes = {node.expr: actual for node, actual in free if node.expr.is_Symbol}
+        assumed = []
+        if environment := free[0][0].shape_env if free else None:
+            assumed = [item.expr for item in (*environment.guards, *environment.deferred_runtime_asserts.get(None, ()))]
+        for symbol, bounds in self.program.range_constraints.items():
+            assumed += [symbol >= bounds.lower, symbol <= bounds.upper] if symbol in sizes else []
+        broken = [f"a size of {size}" for size, actual in pairs if isinstance(size, int) and size != actual]
+        broken += [str(node.expr) for node, actual in free if node.expr.xreplace(sizes) != actual]
+        for condition in assumed:
+            with contextlib.suppress(ZeroDivisionError):
+                broken += [str(condition)] if condition.xreplace(sizes) == False else []  # noqa: E712  (sympy's)
+        return broken
+
+
+def trace(module: nn.Module, inputs: tuple[Tensor, ...], dynamic_axes: Sequence[dict[int, str]]) -> Trace:
     try:
         with _quietly():
             program = torch.onnx.export(
-                module,
-                inputs,
+                _TakingATuple(module).eval(),
+                (inputs,),
                 dynamo=True,
                 opset_version=OPSET,
-                dynamic_shapes=tuple(dynamic_axes),
+                dynamic_shapes=(tuple(dynamic_axes),),
                 custom_translation_table={torch.ops.adderctl.adder_conv2d.default: _translate_adder},
                 optimize=False,
                 verbose=False,
             )
-            assert program is not None
+            assert program is not None and program.exported_program is not None
             model = program.model
             # Weights must become constants however large they are.
             onnxscript.optimizer.fold_constants_ir(model, input_size_limit=sys.maxsize, output_size_limit=sys.maxsize)
@@ -84,10 +121,11 @@ def trace(module: nn.Module, inputs: tuple[Tensor, ...], dynamic_axes: Sequence[
         cause = str(error.__cause__ or error).strip().splitlines()[0]
         raise InputError(f"PyTorch cannot export this model: {cause}") from error
     for node in model.graph:
-        # The scopes run from the whole model down to the module, and end with the operation itself.
-        node.name = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "['']"))[-2:][0] or None
+        # The scopes run from the wrapper down to the module, and end with the operation itself.
+        scope = ast.literal_eval(node.metadata_props.get("pkg.torch.onnx.name_scopes", "['']"))[-2:][0]
+        node.name = scope.partition(".")[2] or None
     _forget_origin(model)
-    return model
+    return Trace(model, program.exported_program)
 
 
 def _forget_origin(model: ir.Model) -> None:

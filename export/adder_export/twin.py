@@ -18,18 +18,9 @@ import onnxruntime
 from onnxruntime import quantization
 
 from adder_export import storage
-from adder_export.graph import (
-    DOMAIN,
-    QUANTIZE_PLANES,
-    TO_CHANNELS_FIRST,
-    TO_CHANNELS_LAST,
-    Builder,
-    layer_of,
-    layers,
-    operands,
-    replace_value,
-)
-from adder_export.layer import Array, Kind, Layer
+from adder_export.graph import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, layer_of, layers, operands, replace_value
+from adder_export.layer import Array, Layer
+from adder_export.operators import DOMAIN, QUANTIZE_PLANES, Kind
 from adder_runtime.files import StrPath, atomic_output, check_output
 from adder_runtime.ready import resolve_model
 

@@ -6,15 +6,16 @@ from typing import Any
 from numpy.typing import NDArray
 
 from adder_runtime.classify import batch_size_for
-from adder_runtime.data import Dataset, open_dataset
+from adder_runtime.data import Dataset
 from adder_runtime.data.classes import refuse_other_kind
+from adder_runtime.data.shares import open_for_calibration
 from adder_runtime.files import StrPath
 from adder_runtime.metadata import ModelInfo
 
 
 def open_calibration_data(data: StrPath, info: ModelInfo, notify: Callable[[str], None]) -> Dataset:
     info.require_preprocess()
-    dataset = open_dataset(data, "train", class_names=info.class_names, need_labels=False, notify=notify)
+    dataset = open_for_calibration(data, info, notify)
     refuse_other_kind(dataset, info)
     return dataset
 

@@ -11,8 +11,9 @@ from numpy.typing import NDArray
 from adder_runtime.errors import InputError
 from adder_runtime.preprocess import Pixels, Preprocess
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PREFIX = "adderctl."
+VERSION_KEY = PREFIX + "format_version"
 
 InputFormat = Literal["float32-nchw", "uint8-nhwc"]
 

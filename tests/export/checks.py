@@ -12,6 +12,15 @@ import adder_export
 from adder_runtime import Session
 
 
+class Graph(nn.Module):
+    def __init__(self, function, **parts):
+        super().__init__()
+        self.function, self.parts = function, nn.ModuleDict(parts)
+
+    def forward(self, x):
+        return self.function(self.parts, x)
+
+
 def settled(model, *inputs):
     """In eval mode, with batch norm as training leaves it: fitted statistics, and scales of either sign."""
     norms = [module for module in model.modules() if isinstance(module, nn.modules.batchnorm._BatchNorm)]

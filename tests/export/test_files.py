@@ -107,15 +107,16 @@ def test_an_export_for_apps_takes_pixels_and_needs_the_library(model, tmp_path):
             onnxruntime.InferenceSession(path)
 
 
-def test_an_export_that_differs_from_pytorch_is_not_written(tmp_path):
+def test_an_export_that_differs_from_pytorch_is_not_written(files, tmp_path):
     class TwoFaced(nn.Module):
         def forward(self, x):
             return x + float(torch.compiler.is_exporting())
 
-    (tmp_path / "model.onnx").write_text("earlier")
+    earlier = files[0].read_bytes()
+    (tmp_path / "model.onnx").write_bytes(earlier)
     with pytest.raises(CheckError, match="differs from PyTorch"):
         adder_export.export(TwoFaced(), X, tmp_path / "model.onnx")
-    assert (tmp_path / "model.onnx").read_text() == "earlier"
+    assert (tmp_path / "model.onnx").read_bytes() == earlier
 
 
 @pytest.mark.parametrize("bits", range(4, 9))

@@ -1,6 +1,10 @@
 """Fine-tuning for few bits: the model that training sees is the one that is deployed."""
 
+import copy
+import json
+
 import numpy as np
+import onnx
 import pytest
 import torch
 from export.checks import error_of, operators, settled, unit
@@ -62,3 +66,42 @@ def test_from_fine_tuning_to_the_file(adderctl, tmp_path, monkeypatch):
     x = checkpoint.preprocess.normalize(open_dataset("digits", "test").pixels)
     seen = checkpoint.model(torch.from_numpy(x)).detach().numpy()
     assert np.mean(Session("int4.onnx").run(x).argmax(1) == seen.argmax(1)) > 0.97
+
+
+def test_levels_survive_a_state_dict_and_go_with_their_weights():
+    model, x = unit(4, 8), torch.randn(8, 4, 6, 6)
+    plain, other = copy.deepcopy(model.state_dict()), unit(4, 8).eval()
+    choose_levels(model, x, 4)
+    other.load_state_dict(model.state_dict())
+    assert levels_of(other) == levels_of(model) != {}
+    assert torch.equal(other(x), model.eval()(x))
+    other.load_state_dict(plain)
+    assert levels_of(other) == {}
+
+
+@pytest.mark.parametrize("form", ["without doc strings", "format 1"])
+def test_a_file_keeps_its_levels(form, tmp_path):
+    model, x, path = unit(4, 8), torch.randn(8, 4, 6, 6), tmp_path / "float.onnx"
+    choose_levels(model, x, 4)
+    stored = onnx.load(adder_export.export(settled(model, x), x, path).path)
+    onnx.helper.strip_doc_string(stored)
+    if form == "format 1":
+        node = next(node for node in stored.graph.node if node.op_type == "AdderConv")
+        node.attribute.remove(next(item for item in node.attribute if item.name == "trained_levels"))
+        node.doc_string = json.dumps({"levels": model[0].levels.numbers()})
+    onnx.save(stored, path)
+    report = adder_export.quantize(path, [x.numpy()], tmp_path / "int4.onnx")
+    assert report.bits == 4
+    assert error_of(Session(report.path).run_all(x.numpy()), [model(x).detach().numpy()]) < 0.02
+
+
+def test_a_tuned_layer_that_stays_in_float_keeps_its_clip(tmp_path):
+    torch.manual_seed(0)
+    model = torch.nn.Sequential(unit(2, 16, 1), torch.nn.ReLU(), unit(16, 4, 66, padding=0))
+    x = torch.randn(8, 2, 68, 68)
+    model[2][0].levels = Levels(0, 0.05, 4)
+    source = adder_export.export(settled(model, x), x, tmp_path / "float.onnx").path
+    report = adder_export.quantize(source, [x.numpy()], tmp_path / "int.onnx", bits=4)
+    assert "65,536 terms" in report.layers[1].reason
+    assert error_of(Session(report.path).run_all(x.numpy()), Session(source).run_all(x.numpy())) < 0.2
+    assert operators(report.path).count("AdderConv") == 1

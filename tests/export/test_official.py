@@ -44,3 +44,9 @@ def test_quantized_accuracy_and_size(exported, cifar10_train, cifar10_test, bits
     assert report.bytes * shrinkage < report.float_bytes
     assert top1(report.path, cifar10_test) >= least
     assert (Session(report.path).run(x[:2]) == without_library(report.path, x[:2])[0]).all()
+
+
+@pytest.mark.parametrize(("count", "brightness"), [(1, 1), (64, 0.5)])
+def test_one_picture_or_dim_ones_cost_little(exported, cifar10_train, cifar10_test, count, brightness):
+    x = PREPROCESS.normalize((brightness * cifar10_train.pixels[:count]).astype(np.uint8))
+    assert top1(adder_export.quantize(exported, [x], exported.with_name("few.onnx")).path, cifar10_test) >= 91.3

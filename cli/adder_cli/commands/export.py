@@ -51,21 +51,24 @@ def export(
     A checkpoint from adderctl train needs no options. Any other needs --preprocess, or --mean, --std and --size.
     """
     require_file(checkpoint, "a checkpoint")
-    check_output(out, checkpoint, class_names)
+    check_output(out, checkpoint, class_names, kind="model")
 
     from adder_cli import typed_values
     from adder_cli.classifiers import open_checkpoint
     from adder_cli.facts import info_facts
+    from adder_runtime.data.name_lists import read_class_names
     from adder_runtime.metadata import ModelInfo
+    from adder_runtime.preprocess import find_preset
 
     output = Output(as_json)
-    preset = typed_values.find_preset(preset_name) if preset_name else None
-    names = typed_values.read_class_names(class_names) if class_names else None
+    preset = find_preset(preset_name) if preset_name else None
+    names = read_class_names(class_names) if class_names else None
     network = open_checkpoint(checkpoint, arch=arch, shortcut=shortcut)
     base = preset.preprocess if preset else network.info.preprocess
     preprocess = typed_values.override_preprocess(base, network.channels, mean, std, size, crop)
-    names = names or network.info.class_names or (preset.class_names if preset else None)
-    network.info = replace(network.info, preprocess=preprocess, class_names=names)
+    network.info = replace(network.info, preprocess=preprocess)
+    names = names or network.info.class_names or (preset.names_for(network.class_count()) if preset else None)
+    network.info = replace(network.info, class_names=names)
     with output.progress("Exporting"):
         report = network.export(out, input_format, fallback=not no_fallback, dynamic_size=dynamic_size)
 

@@ -14,9 +14,10 @@ def inspect(model: Model, report: Report = None, as_json: Json = False) -> None:
     output = Output(as_json)
     session = Session(model)
     if report:
-        check_output(report, session.path)
+        check_output(report, session.path, kind="report")
     layers, size = summarize(session.path), session.path.stat().st_size
     shown = facts.total_facts(layers, size) | facts.info_facts(session.info)
+    shown |= facts.float_facts((layer.name, layer.why_float) for layer in layers)
     if report:
         from adder_cli.report import write_report
 

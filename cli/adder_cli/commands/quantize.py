@@ -29,15 +29,16 @@ def quantize(
     Ranges are measured on the training split of DATA. Labels are not used, so a plain folder of pictures will do.
     """
     import adder_export
+    from adder_cli.facts import float_facts
     from adder_runtime.calibration import calibration_batches, open_calibration_data
+    from adder_runtime.data.summary import announce
     from adder_runtime.session import Session
 
     output = Output(as_json)
     session = Session(model)
-    check_output(out, session.path, data)
+    check_output(out, session.path, data, kind="model")
     dataset = open_calibration_data(data, session.info, output.note)
-    for note in dataset.notes:
-        output.note(note)
+    announce(output.note, {"calibration": dataset}, session.info.preprocess)
     with output.progress("Quantizing"):
         report = adder_export.quantize(
             session.path, calibration_batches(dataset, session.info, samples), out, bits=bits
@@ -49,13 +50,15 @@ def quantize(
         {
             "wrote": report.path,
             "size": f"{format_bytes(report.bytes)} at {report.bits} bits, from {format_bytes(report.float_bytes)}",
-            "pictures": report.samples,
+            "samples": report.samples,
             "agreement": None
             if report.agreement is None
-            else f"{report.agreement:.2f}% with float, on these training pictures",
-            "output error": f"{report.relative_error:.2%}",
+            else f"{report.agreement:.2f}% with float, on {report.held_out} that set no range",
+            "output error": f"{report.relative_error:.2%}"
+            if report.held_out
+            else "not measured: too few samples to spare any",
             "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
             "at 8 bits": ", ".join(layer.name for layer in report.layers if layer.bits == 8 > report.bits) or None,
-            "left in float": ", ".join(layer.name for layer in report.layers if not layer.quantized) or None,
+            **float_facts([*((layer.name, layer.reason) for layer in report.layers), *report.float_operators.items()]),
         }
     )

@@ -1,0 +1,91 @@
+"""The file format's one table of layer operators. Names, storage, bodies and the stored samples all derive from it.
+
+docs/operators.md gives their meaning.
+"""
+
+import itertools
+from dataclasses import dataclass
+from enum import Enum
+
+DOMAIN = "ai.adderctl"
+# The operators that are no layers. Their nodes are stored as they stand, and `bodies.PLAIN` has their bodies.
+QUANTIZE_PLANES = "QuantizePlanes"
+
+RESIDUAL_ROWS = ("a_weight", "b_weight")
+WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads")
+NARROWING_ATTRIBUTES = ("bits", "input_offset", "input_multiplier")
+
+
+class Kind(Enum):
+    """What a layer does with a window. The value is its operators' base name."""
+
+    ADDER = "AdderConv"
+    DENSE = "DenseConv"
+    MAX = "WindowMax"
+    MEAN = "ImageMean"
+
+    @property
+    def has_weights(self) -> bool:
+        return self in (Kind.ADDER, Kind.DENSE)
+
+
+class Ending(Enum):
+    """What a layer does after its sum, beyond scale, bias and residuals. The value is its operators' suffix."""
+
+    PLAIN = ""
+    BRANCH = "WithBranch"
+
+
+_ENDING_ROWS = {Ending.PLAIN: (), Ending.BRANCH: ("branch_scale", "branch_bias")}
+
+
+@dataclass(frozen=True)
+class Operator:
+    kind: Kind
+    byte_input: bool
+    byte_output: bool
+    ending: Ending
+
+    @property
+    def exists(self) -> bool:
+        return True
+
+    @property
+    def name(self) -> str:
+        change = "" if self.byte_input == self.byte_output else "ToBytes" if self.byte_output else "ToFloat"
+        return "Q" * self.byte_input + self.kind.value + change + self.ending.value
+
+    @property
+    def constants(self) -> tuple[str, ...]:
+        """The inputs after X, A and B."""
+        return ("coefficients", *["padding"] * (self.kind is not Kind.MEAN), *["W"] * self.kind.has_weights)
+
+    @property
+    def rows(self) -> tuple[str, ...]:
+        """Of the coefficients."""
+        return ("scale", "bias", *RESIDUAL_ROWS, *_ENDING_ROWS[self.ending])
+
+    @property
+    def attributes(self) -> tuple[str, ...]:
+        """Every node has all of them: a function's defaults never reach a kernel."""
+        adder = self.kind is Kind.ADDER
+        wanted = {
+            WINDOW_ATTRIBUTES: self.kind is not Kind.MEAN,
+            ("group",): self.kind.has_weights,
+            NARROWING_ATTRIBUTES: adder and self.byte_input,
+            ("input_relu",): adder and not self.byte_input,
+            ("min", "max"): not self.byte_output,
+        }
+        return tuple(name for names, applies in wanted.items() if applies for name in names)
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return ("Y", "Z") if self.ending is Ending.BRANCH else ("Y",)
+
+
+_EITHER = (False, True)
+OPERATORS = {
+    operator.name: operator
+    for operator in itertools.starmap(Operator, itertools.product(Kind, _EITHER, _EITHER, Ending))
+    if operator.exists
+}
