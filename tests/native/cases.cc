@@ -69,11 +69,11 @@ int64_t near(Random& random, std::initializer_list<int> sizes) {
   return greater(1, random.pick(sizes) + random.pick({-1, 0, 0, 1}));
 }
 
-void choose_channels(Case& test, Random& random) {
+void choose_channels(Case& test, Random& random, bool depthwise) {
   LayerSpec& spec = test.spec;
   // Vectors hold 4, 8 or 16 channels, and a panel four vectors.
   const int64_t outputs = near(random, {2, 4, 8, 12, 16, 24, 32, 48, 64, 80, 96, 128, 256, 520});
-  if (!spec.has_weights() || random.one_in(5)) {
+  if (!spec.has_weights() || depthwise || random.one_in(5)) {
     spec.in_channels = spec.out_channels = spec.groups = outputs;
     return;
   }
@@ -113,17 +113,25 @@ void choose_levels(LayerSpec& spec, Random& random) {
 
 // Most cases are small. Some are large enough for several bands, slices and threads, and for the sparse kernel.
 void choose_shape(Case& test, Random& random) {
+  const LayerSpec& spec = test.spec;
+  const bool plain_bytes = spec.byte_input && spec.byte_output && !spec.branch && !test.reads[0] && !test.reads[1];
+  const bool common_depthwise = plain_bytes && spec.has_weights() && !random.one_in(4);
   const bool float_adder = test.spec.reduction == Reduction::kAdder && !test.spec.byte_input;
   const int64_t most_terms = random.one_in(float_adder ? 3 : 10) ? 12'000'000 : 150'000;
   const int64_t least_terms = most_terms > 1'000'000 && test.spec.has_weights() ? 2'000'000 : 0;
   Tensors& sizes = test.sizes;
   for (;;) {
-    choose_channels(test, random);
+    choose_channels(test, random, common_depthwise);
     // Tiles take up to 16 pixels, bands 48 or 192, and chunks 96 to 384.
     const int64_t width = near(random, {1, 2, 4, 5, 6, 8, 12, 14, 16, 24, 32, 48, 96, 128, 192, 288, 384});
     const int64_t height = random.pick({1, 1, 1, 2, 3, 4, 7, 13, 16, 33, 100});
     choose_axis(test.spec.reduction, height, test.spec.rows, sizes.height, sizes.out_height, random);
     choose_axis(test.spec.reduction, width, test.spec.columns, sizes.width, sizes.out_width, random);
+    if (common_depthwise) {
+      test.spec.rows.kernel = test.spec.columns.kernel = random.pick({3, 5});
+      test.spec.rows.stride = random.pick({1, 2});
+      test.spec.rows.dilation = 1;
+    }
     sizes.batch = random.one_in(200) ? 0 : random.pick({1, 1, 1, 2, 3, 5, 17, 50});
     const int64_t terms = test.outputs() * test.depth();
     const int64_t values = test.inputs() + 4 * test.outputs() + test.spec.weight_count();
@@ -189,6 +197,8 @@ Case make_case(uint64_t seed) {
     test.reads[0] = seed & 32;
     test.reads[1] = seed & 64;
     test.spec.branch = seed & 128;
+    // Every other round of mixes gives more room to the plain layer on bytes, which has kernels of its own.
+    if (seed & 256 && spec.byte_input && spec.byte_output) test.reads[0] = test.reads[1] = spec.branch = false;
   }
   if (spec.reduction == Reduction::kAdder && !spec.byte_input) spec.input_relu = random.one_in(2);
   if (spec.reduction == Reduction::kAdder && spec.byte_input && random.one_in(2)) {

@@ -51,7 +51,7 @@ struct Case {
   std::string describe() const;
 };
 
-// The first seeds are fixed cases, with the largest sums that the limits allow. From there, any 256 seeds in a row
+// The first seeds are fixed cases, with the largest sums that the limits allow. From there, any 512 seeds in a row
 // cover every mix of reduction, precision, residuals and branch, each on a random shape.
 Case make_case(uint64_t seed);
 

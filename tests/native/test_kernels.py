@@ -9,7 +9,7 @@ from adder_runtime.library import available_kernels
 SOURCES = Path(__file__).parent
 BUILD = SOURCES.parents[1] / "build" / "kernel-test"  # kept, so that only the first run compiles
 CMAKE = (sys.executable, "-m", "cmake")
-CASES = 300  # the extremes, and every mix of reduction, precision, residuals and branch
+CASES = 540  # the extremes, and every mix of reduction, precision, residuals and branch
 
 
 def test_every_kernel_set_and_algorithm_matches_the_reference(monkeypatch):

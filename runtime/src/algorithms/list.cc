@@ -3,9 +3,9 @@
 
 namespace adderctl {
 
-extern const Algorithm kTable, kSparse, kFloatDepthwise, kDirect, kWindowMaximum, kImageMean;
+extern const Algorithm kTable, kDepthwise, kByteMaximum, kSparse, kFloatDepthwise, kDirect, kWindowMaximum, kImageMean;
 
-const Algorithm* const kAlgorithms[] = {&kTable,         &kSparse,    &kFloatDepthwise, &kDirect,
-                                        &kWindowMaximum, &kImageMean, nullptr};
+const Algorithm* const kAlgorithms[] = {&kTable,  &kDepthwise,     &kByteMaximum, &kSparse, &kFloatDepthwise,
+                                        &kDirect, &kWindowMaximum, &kImageMean,   nullptr};
 
 }  // namespace adderctl

@@ -9,9 +9,76 @@ class WindowMaximum : public Tiled {
   using Tiled::Tiled;
 
   static bool accepts(const LayerSpec& spec, const LayerConstants&, const KernelSet&) {
-    return spec.reduction == Reduction::kMaximum;
+    return spec.reduction == Reduction::kMaximum && !spec.byte_input;
   }
   Error prepare(const LayerConstants& constants) { return prepare_with(layer_.kernels().maximum, constants); }
+};
+
+// It runs as groups of one vector of channels.
+class ByteMaximum : public OnHeap {
+ public:
+  explicit ByteMaximum(const Layer& layer) : layer_(layer), vector_bytes_(4 * layer.kernels().lanes) {}
+
+  static bool accepts(const LayerSpec& spec, const LayerConstants&, const KernelSet&) {
+    return spec.reduction == Reduction::kMaximum && spec.byte_input;
+  }
+  Error prepare(const LayerConstants& constants) {
+    const int64_t channels = lesser(layer_.spec().in_channels, vector_bytes_);
+    return format_.prepare(layer_, constants.padding, kCopyBytes, channels, 1, false);
+  }
+
+  Error run(const Tensors& tensors, const Threads& threads) const {
+    const Stager stager(layer_, format_, tensors);
+    Demands demands = stager.demands();
+    demands.panels = 1;
+    demands.panel_bytes = vector_bytes_;
+    demands.pixel_steps = 2 * layer_.spec().taps() + 16;
+    return run_in_bands(demands, tensors, threads,
+                        [&](const BandPlan& plan) { return Worker{*this, tensors, plan, stager}; });
+  }
+
+ private:
+  struct Worker {
+    static constexpr int64_t kChunkPixels = 48;
+
+    void reserve(Workspace& workspace) {
+      workspace.reserve(sums, kChunkPixels * maximum.vector_bytes_);
+      stager.reserve(workspace, taps, 1);
+      stager.reserve(workspace, plan);
+    }
+    void start() { stager.list_runs(taps, 1, INT32_MAX, false); }
+    void stage(const Band& band, int64_t group) { stager.stage(band, group); }
+
+    void compute(const Band& band, int64_t group, int64_t, int64_t) const {
+      const Layer& layer = maximum.layer_;
+      const int64_t stride = maximum.vector_bytes_, first = group * stride;
+      TileArgs args = {};
+      args.staged = stager.pixels();
+      args.pixel_bytes = maximum.format_.pixel_bytes;
+      args.runs = taps.runs;
+      args.runs_end = taps.runs + taps.starts[1];
+      args.sums = sums;
+      args.sums_stride = stride;
+      for (int64_t done = 0, count; done < band.pixel_count; done += count) {
+        args.windows = stager.windows() + done;
+        args.pixel_count = count = lesser(kChunkPixels, band.pixel_count - done);
+        layer.kernels().byte_maximum(args);
+        layer.finishing().apply(tensors, {sums, stride, band.first_pixel + done, count, first,
+                                          lesser(stride, layer.spec().in_channels - first)});
+      }
+    }
+
+    const ByteMaximum& maximum;
+    const Tensors& tensors;
+    const BandPlan& plan;
+    Stager stager;
+    RunList taps = {};
+    float* sums = nullptr;
+  };
+
+  const Layer& layer_;
+  const int64_t vector_bytes_;
+  StagedFormat format_;
 };
 
 // It reads the input where it lies, since there is no border to meet.
@@ -47,6 +114,7 @@ class ImageMean : public OnHeap {
 
 }  // namespace
 
+extern const Algorithm kByteMaximum = algorithm_of<ByteMaximum>("byte-maximum");
 extern const Algorithm kWindowMaximum = algorithm_of<WindowMaximum>("maximum");
 extern const Algorithm kImageMean = algorithm_of<ImageMean>("mean");
 

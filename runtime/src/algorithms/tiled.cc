@@ -7,19 +7,6 @@ constexpr int64_t kChunkVectors = 384;  // of sums, between the microkernel and 
 // In a deep layer the sums matter less than reading the weights only once.
 constexpr int64_t kDeepSteps = 128, kDeepChunkPixels = 288;
 
-double correction_term(Correction correction, double weight) {
-  switch (correction) {
-    case Correction::kLessMagnitude:
-      return -__builtin_fabs(weight);
-    case Correction::kTwiceNegative:
-      return weight - __builtin_fabs(weight);
-    case Correction::kSignFlip:
-      return 128 * weight;
-    default:
-      return 0;
-  }
-}
-
 }  // namespace
 
 const Microkernel& Tiled::direct_microkernel() const {

@@ -8,10 +8,7 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
   const size_t bytes = kCoefficientCount * spec.out_channels * sizeof(float);
   if (!coefficients_.allocate_zeros(bytes + kCacheLine)) return kOutOfMemory;
   memcpy(coefficients_.data(), constants.coefficients, bytes);
-  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
-    reads_residual_[0] |= *coefficient(kFirstWeight, channel) != 0;
-    reads_residual_[1] |= *coefficient(kSecondWeight, channel) != 0;
-  }
+  for (int i = 0; i < 2; ++i) reads_residual_[i] = constants.weighs_residual(spec, i);
   if (spec.activation == Activation::kNone) return nullptr;
 
   const bool curve = spec.activation == Activation::kCurve;

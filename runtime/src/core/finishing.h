@@ -20,7 +20,6 @@ class Finishing {
   Shape shape() const { return shape_; }
   void apply(const Tensors& tensors, const SumBlock& sums) const;
 
-  // A residual whose weights are all zero is never read.
   bool reads_residual(int index) const { return reads_residual_[index]; }
 
  private:

@@ -28,6 +28,14 @@ Error LayerSpec::check() const {
   return nullptr;
 }
 
+bool LayerConstants::weighs_residual(const LayerSpec& spec, int index) const {
+  const float* const row = coefficients + (index ? kSecondWeight : kFirstWeight) * spec.out_channels;
+  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
+    if (row[channel] != 0) return true;
+  }
+  return false;
+}
+
 Error Tensors::check(const LayerSpec& spec) const {
   const int64_t sizes[] = {height, width, out_height, out_width};
   for (int64_t size : sizes) {

@@ -65,6 +65,9 @@ struct LayerConstants {
   const void* padding;  // one value for each input channel, or null for zeros
   const float* coefficients;
   const float* activation = nullptr;  // a slope for each output channel, or the curve
+
+  // A residual whose weights are all zero is never read.
+  bool weighs_residual(const LayerSpec& spec, int index) const;
 };
 
 // The value of each weight of a layer on bytes.
@@ -88,6 +91,20 @@ class ByteWeights {
   int bits_;
   bool signed_;
 };
+
+// What one weight adds to its channel's correction.
+inline double correction_term(Correction correction, double weight) {
+  switch (correction) {
+    case Correction::kLessMagnitude:
+      return -__builtin_fabs(weight);
+    case Correction::kTwiceNegative:
+      return weight - __builtin_fabs(weight);
+    case Correction::kSignFlip:
+      return 128 * weight;
+    default:
+      return 0;
+  }
+}
 
 // All are channels-last.
 struct Tensors {

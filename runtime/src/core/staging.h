@@ -46,6 +46,7 @@ class Stager {
  public:
   Stager(const Layer& layer, const StagedFormat& format, const Tensors& tensors);
 
+  int64_t pitch() const { return staged_columns_.count; }  // in staged pixels
   // Fills in what depends on the input's geometry.
   Demands demands() const;
   int64_t most_pixels(const BandPlan& plan) const { return plan.images * rows_.staged_count(plan.rows) * pitch(); }
@@ -63,7 +64,6 @@ class Stager {
   const int32_t* windows() const { return windows_; }
 
  private:
-  int64_t pitch() const { return staged_columns_.count; }
   void stage_merged(const StageArgs& band) const;
 
   const Layer& layer_;

@@ -33,9 +33,12 @@ struct Avx2 : Vectors<32> {
     const __m128i bytes = _mm_packus_epi16(shorts, shorts);
     return load<Codes>(&bytes);
   }
+  static ADDERCTL_INLINE Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) {
+    return Bytes(
+        _mm256_packus_epi16(_mm256_packs_epi32(__m256i(a), __m256i(b)), _mm256_packs_epi32(__m256i(c), __m256i(d))));
+  }
   static ADDERCTL_INLINE Bytes pack(Ints a, Ints b, Ints c, Ints d) {
-    const __m256i bytes =
-        _mm256_packus_epi16(_mm256_packs_epi32(__m256i(a), __m256i(b)), _mm256_packs_epi32(__m256i(c), __m256i(d)));
+    const __m256i bytes = __m256i(pack_quarters(a, b, c, d));
     return Bytes(_mm256_permutevar8x32_epi32(bytes, _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)));
   }
   static ADDERCTL_INLINE Shorts multiply_fraction(Shorts a, Shorts b) {
@@ -52,6 +55,16 @@ struct Avx2 : Vectors<32> {
   }
   static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return _mm256_unpacklo_ps(a, b); }
   static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return _mm256_unpackhi_ps(a, b); }
+  static ADDERCTL_INLINE Bytes zip_low(Bytes a, Bytes b) { return Bytes(_mm256_unpacklo_epi8(__m256i(a), __m256i(b))); }
+  static ADDERCTL_INLINE Bytes zip_high(Bytes a, Bytes b) {
+    return Bytes(_mm256_unpackhi_epi8(__m256i(a), __m256i(b)));
+  }
+  static ADDERCTL_INLINE Halves zip_low(Halves a, Halves b) {
+    return Halves(_mm256_unpacklo_epi16(__m256i(a), __m256i(b)));
+  }
+  static ADDERCTL_INLINE Halves zip_high(Halves a, Halves b) {
+    return Halves(_mm256_unpackhi_epi16(__m256i(a), __m256i(b)));
+  }
   template <class Source>
   static ADDERCTL_INLINE Floats load_quads(Source source) {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load<__m128>(source(0))), load<__m128>(source(1)), 1);
@@ -79,6 +92,9 @@ struct Avx2 : Vectors<32> {
   static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm256_set1_epi64x(value)); }
   static ADDERCTL_INLINE void add_distance(Ints& acc, Ints a, Ints b) {
     acc += Ints(_mm256_sad_epu8(__m256i(a), __m256i(b)));
+  }
+  static ADDERCTL_INLINE Shorts add_pairs(Bytes a) {
+    return Shorts(_mm256_maddubs_epi16(__m256i(a), _mm256_set1_epi8(1)));
   }
   static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
     return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));

@@ -39,9 +39,12 @@ struct Avx512 : Vectors<64> {
   static ADDERCTL_INLINE Codes pack(Ints value) {
     return Codes(_mm512_cvtusepi32_epi8(__m512i(value > 0 ? value : 0)));
   }
+  static ADDERCTL_INLINE Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) {
+    return Bytes(
+        _mm512_packus_epi16(_mm512_packs_epi32(__m512i(a), __m512i(b)), _mm512_packs_epi32(__m512i(c), __m512i(d))));
+  }
   static ADDERCTL_INLINE Bytes pack(Ints a, Ints b, Ints c, Ints d) {
-    const __m512i bytes =
-        _mm512_packus_epi16(_mm512_packs_epi32(__m512i(a), __m512i(b)), _mm512_packs_epi32(__m512i(c), __m512i(d)));
+    const __m512i bytes = __m512i(pack_quarters(a, b, c, d));
     return Bytes(_mm512_permutexvar_epi32(__m512i(Ints{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15}), bytes));
   }
   static ADDERCTL_INLINE Shorts multiply_fraction(Shorts a, Shorts b) {
@@ -55,6 +58,16 @@ struct Avx512 : Vectors<64> {
   static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) { return alternate_lanes(a, b, 1); }
   static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return _mm512_unpacklo_ps(a, b); }
   static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return _mm512_unpackhi_ps(a, b); }
+  static ADDERCTL_INLINE Bytes zip_low(Bytes a, Bytes b) { return Bytes(_mm512_unpacklo_epi8(__m512i(a), __m512i(b))); }
+  static ADDERCTL_INLINE Bytes zip_high(Bytes a, Bytes b) {
+    return Bytes(_mm512_unpackhi_epi8(__m512i(a), __m512i(b)));
+  }
+  static ADDERCTL_INLINE Halves zip_low(Halves a, Halves b) {
+    return Halves(_mm512_unpacklo_epi16(__m512i(a), __m512i(b)));
+  }
+  static ADDERCTL_INLINE Halves zip_high(Halves a, Halves b) {
+    return Halves(_mm512_unpackhi_epi16(__m512i(a), __m512i(b)));
+  }
   template <class Source>
   static ADDERCTL_INLINE Floats load_quads(Source source) {
     __m512 quads = _mm512_castps128_ps512(load<__m128>(source(0)));
@@ -108,6 +121,9 @@ struct Avx512 : Vectors<64> {
   static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm512_set1_epi64(value)); }
   static ADDERCTL_INLINE void add_distance(Ints& acc, Ints a, Ints b) {
     acc += Ints(_mm512_sad_epu8(__m512i(a), __m512i(b)));
+  }
+  static ADDERCTL_INLINE Shorts add_pairs(Bytes a) {
+    return Shorts(_mm512_maddubs_epi16(__m512i(a), _mm512_set1_epi8(1)));
   }
   static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
     return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "byte_gradient.h"
+#include "depthwise.h"
 #include "finish.h"
 #include "ops.h"
 #include "scans.h"
@@ -65,7 +66,10 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.maximum = microkernel<Maximum<V>>();
   set.sparse_adder = Sparse<V>::kernel();
   set.table = table_kernel<ShuffleLoop<V>>();
-  set.byte_gradient = ByteGradient<V>::kernel();
+  set.byte_gradient = ByteGradient<ByteProduct>::kernel();
+  set.byte_depthwise_adder = depthwise_kernel<QuadAdder<ByteProduct>>();
+  set.byte_depthwise_product = depthwise_kernel<QuadProduct<ByteProduct>>();
+  set.byte_maximum = byte_maximum<V>;
   set.gate = gate<V>;
   set.stage[kCopyBytes] = stage<V, kCopyBytes>;
   set.stage[kNarrowBytes] = stage<V, kNarrowBytes>;

@@ -182,6 +182,26 @@ struct FinishArgs {
   float min, max;
 };
 
+// The constants of one strip, with a value for each of its bytes. The corrections are int32.
+enum StripRow { kStripCorrection, kStripScale, kStripBias, kStripSlopes, kStripGridScale, kStripGridBias, kStripRows };
+
+// Whole rows of one image.
+struct DepthwiseArgs {
+  const uint8_t* staged;
+  size_t staged_row_bytes, staged_unit_bytes, tap_bytes;
+  uint8_t* output;
+  size_t rows, output_row_bytes, unit_bytes;
+  const uint8_t* weights;  // [strip][row of the window][quad of columns][quarter][lane][column]
+  const float* constants;  // [strip][StripRow][quarter][lane]
+  Shape shape;
+  const float* curve;
+};
+
+struct DepthwiseKernel {
+  Correction correction;
+  void (*run[2][2])(const DepthwiseArgs&);  // for 3x3 and 5x5, and by the stride of rows, less one
+};
+
 struct PlaneArgs {
   const float* planes;
   size_t plane_stride, channels, pixel_count;
@@ -213,6 +233,8 @@ struct KernelSet {
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
   TableKernel table;
+  DepthwiseKernel byte_depthwise_adder, byte_depthwise_product;
+  void (*byte_maximum)(const TileArgs&);
   ByteGradientKernel byte_gradient;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step

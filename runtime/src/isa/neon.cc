@@ -31,6 +31,9 @@ struct ByteProduct : SignedByteOp {
     acc.low = vpadalq_s16(acc.low, vmull_s8(vget_low_s8(x), vget_low_s8(w)));
     acc.high = vpadalq_s16(acc.high, vmull_high_s8(x, w));
   }
+  static ADDERCTL_INLINE void add_distances(Ints& acc, Bytes x, Bytes w) {
+    acc = Ints(vpadalq_u16(uint32x4_t(acc), vpaddlq_u8(vabdq_u8(x, w))));
+  }
   static ADDERCTL_INLINE V::Floats finish(Acc acc, const float* corrections, const float*) {
     return V::to_floats(Ints(vpaddq_s32(acc.low, acc.high)) + load<Ints>(corrections));
   }

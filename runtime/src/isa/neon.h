@@ -36,6 +36,11 @@ struct Neon : Vectors<16> {
   static ADDERCTL_INLINE Ints odd_lanes(Ints a, Ints b) { return vuzp2q_s32(a, b); }
   static ADDERCTL_INLINE Floats zip_low(Floats a, Floats b) { return vzip1q_f32(a, b); }
   static ADDERCTL_INLINE Floats zip_high(Floats a, Floats b) { return vzip2q_f32(a, b); }
+  static ADDERCTL_INLINE Bytes zip_low(Bytes a, Bytes b) { return vzip1q_u8(a, b); }
+  static ADDERCTL_INLINE Bytes zip_high(Bytes a, Bytes b) { return vzip2q_u8(a, b); }
+  static ADDERCTL_INLINE Halves zip_low(Halves a, Halves b) { return vzip1q_u16(a, b); }
+  static ADDERCTL_INLINE Halves zip_high(Halves a, Halves b) { return vzip2q_u16(a, b); }
+  static ADDERCTL_INLINE Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) { return pack(a, b, c, d); }
 
   static constexpr int table_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 6 : 4; }
   static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) { return vqtbl1q_u8(table, indices); }
@@ -118,7 +123,8 @@ struct NeonFloatAdder : Scheduled<NeonFloatAdder, FloatAdder<Neon>> {
 struct SignedByteOp : ByteOp<Neon> {
   static constexpr Correction kCorrection = Correction::kSignFlip;
 
-  static ADDERCTL_INLINE int8x16_t input(const uint8_t* x) { return int8x16_t(ByteOp::input(x) ^ 0x80); }
+  static ADDERCTL_INLINE int8x16_t operand(Bytes x) { return int8x16_t(x ^ 0x80); }
+  static ADDERCTL_INLINE int8x16_t input(const uint8_t* x) { return operand(ByteOp::input(x)); }
   static ADDERCTL_INLINE int8x16_t weights(const uint8_t* w) { return load<int8x16_t>(w); }
 };
 

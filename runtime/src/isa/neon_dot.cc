@@ -13,6 +13,9 @@ struct ByteAdder : ScheduledBytes<ByteAdder> {
 
 struct ByteProduct : SignedByteOp {
   static ADDERCTL_INLINE void step(Ints& acc, int8x16_t x, int8x16_t w, int) { acc = vdotq_s32(acc, x, w); }
+  static ADDERCTL_INLINE void add_distances(Ints& acc, Bytes x, Bytes w) {
+    acc = Ints(vdotq_u32(uint32x4_t(acc), vabdq_u8(x, w), vdupq_n_u8(1)));
+  }
 };
 
 }  // namespace

@@ -84,16 +84,17 @@ struct Maximum : FloatOp<V, true> {
   static ADDERCTL_INLINE void step(Floats& acc, Floats x, int, int) { acc = x == x ? V::max(x, acc) : x; }
 };
 
-// Four bytes of depth a step, one 32-bit lane for each output channel.
+// Four bytes of depth a step, one 32-bit lane for each output channel. For depthwise layers, a set's product also has
+// operand(Bytes) -> Input, and add_distances(Ints&, Bytes, Bytes), which adds each lane's four |x - w|.
 template <class V>
 struct ByteOp : OpDefaults<V> {
   using Bytes = typename V::Bytes;
   using Ints = typename V::Ints;
   static constexpr int kDepthStep = 4;
-  static constexpr bool kVnni = false;  // V::add_products may be used
 
   static ADDERCTL_INLINE Ints start(const float* corrections, const float*) { return load<Ints>(corrections); }
   static ADDERCTL_INLINE Bytes input(const uint8_t* x) { return Bytes(V::splat(load<int32_t>(x))); }
+  static ADDERCTL_INLINE Bytes operand(Bytes x) { return x; }
   static ADDERCTL_INLINE Bytes weights(const uint8_t* w) { return load<Bytes>(w); }
   static ADDERCTL_INLINE auto finish(Ints acc, const float*, const float*) { return V::to_floats(acc); }
 };

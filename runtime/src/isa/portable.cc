@@ -44,9 +44,16 @@ struct Portable : Vectors<16> {
   }
   static Ints even_lanes(Ints a, Ints b) { return Ints{a[0], a[2], b[0], b[2]}; }
   static Ints odd_lanes(Ints a, Ints b) { return Ints{a[1], a[3], b[1], b[3]}; }
-  // Within each group of four lanes.
-  static Floats zip_low(Floats a, Floats b) { return Floats{a[0], b[0], a[1], b[1]}; }
-  static Floats zip_high(Floats a, Floats b) { return Floats{a[2], b[2], a[3], b[3]}; }
+  // These three work within each 16 bytes.
+  template <class T>
+  static T zip_low(T a, T b) {
+    return each<T>([&](int i) { return (i % 2 ? b : a)[i / 2]; });
+  }
+  template <class T>
+  static T zip_high(T a, T b) {
+    return each<T>([&](int i) { return (i % 2 ? b : a)[(sizeof a / sizeof a[0] + i) / 2]; });
+  }
+  static Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) { return pack(a, b, c, d); }
 
   static constexpr int table_pixels(int) { return 1; }
   // Within each 16 bytes, for indices below 16.
@@ -78,6 +85,7 @@ struct ByteAdder : ByteOp<Portable> {
 };
 
 struct ByteProduct : ByteOp<Portable> {
+  static void add_distances(Ints& acc, Bytes x, Bytes w) { ByteAdder::step(acc, x, w, 0); }
   static void step(Ints& acc, Bytes x, Bytes w, int) {
     for (int shift = 0; shift < 32; shift += 8) {
       acc += Ints(V::Words(x) >> shift & 0xff) * (Ints(V::Words(w) << (24 - shift)) >> 24);

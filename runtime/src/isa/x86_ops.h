@@ -6,6 +6,11 @@
 namespace adderctl {
 namespace {
 
+template <class Bytes>
+ADDERCTL_INLINE Bytes full_distance(Bytes a, Bytes b) {
+  return (a > b ? a : b) - smaller(a, b);
+}
+
 // psadbw reduces eight bytes into a 64-bit lane, so a block takes two vectors.
 template <class V>
 struct SadAdder : OpDefaults<V> {
@@ -36,6 +41,7 @@ struct SadAdder : OpDefaults<V> {
 // pmaddwd on the even and the odd bytes. pmaddubsw would saturate.
 template <class V>
 struct MaddProduct : ByteOp<V> {
+  using Bytes = typename V::Bytes;
   using Halves = typename V::Halves;
   using Shorts = typename V::Shorts;
   struct Split {
@@ -44,9 +50,10 @@ struct MaddProduct : ByteOp<V> {
   static constexpr int kMaxBlocks = V::kRegisters / 8;
   static constexpr int tile_pixels(int) { return 4; }
 
-  static ADDERCTL_INLINE Split input(const uint8_t* x) {
-    const Halves pairs = Halves(ByteOp<V>::input(x));
-    return {Shorts(pairs & 0xff), Shorts(pairs >> 8)};
+  static ADDERCTL_INLINE Split operand(Bytes x) { return {Shorts(Halves(x) & 0xff), Shorts(Halves(x) >> 8)}; }
+  static ADDERCTL_INLINE Split input(const uint8_t* x) { return operand(ByteOp<V>::input(x)); }
+  static ADDERCTL_INLINE void add_distances(typename V::Ints& acc, Bytes x, Bytes w) {
+    acc += V::multiply_pairs(V::add_pairs(full_distance(x, w)), Shorts{} + 1);
   }
   static ADDERCTL_INLINE Split weights(const uint8_t* w) {
     return {Shorts(load<Halves>(w) << 8) >> 8, load<Shorts>(w) >> 8};
@@ -59,9 +66,11 @@ struct MaddProduct : ByteOp<V> {
 template <class V>
 struct VnniProduct : ByteOp<V> {
   using Bytes = typename V::Bytes;
-  static constexpr bool kVnni = true;
 
   static ADDERCTL_INLINE void step(typename V::Ints& acc, Bytes x, Bytes w, int) { V::add_products(acc, x, w); }
+  static ADDERCTL_INLINE void add_distances(typename V::Ints& acc, Bytes x, Bytes w) {
+    V::add_products(acc, full_distance(x, w), Bytes{} + 1);
+  }
 };
 
 // |x - w| - w = x - 2 min(x, w): the accumulator starts from the window sum.

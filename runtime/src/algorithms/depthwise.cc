@@ -1,0 +1,129 @@
+// The common depthwise layers, from bytes to bytes in one pass; isa/depthwise.h has the loop.
+//
+// Strips cover a unit: one pixel or, without a stride, as many neighbouring pixels as fill whole vectors.
+#include "core/staging.h"
+
+namespace adderctl {
+namespace {
+
+constexpr int64_t kMostUnitPixels = 8;
+constexpr int64_t kBandRows = 8;  // enough to pay for the rows that a strip reads before its first output
+
+class Depthwise : public OnHeap {
+ public:
+  explicit Depthwise(const Layer& layer)
+      : layer_(layer),
+        spec_(layer.spec()),
+        kernel_(spec_.reduction == Reduction::kAdder ? layer.kernels().byte_depthwise_adder
+                                                     : layer.kernels().byte_depthwise_product),
+        strip_bytes_(4 * layer.kernels().lanes),
+        strip_vectors_(spec_.rows.kernel * ceil_div(spec_.rows.kernel, 4) * 4) {}
+
+  static bool accepts(const LayerSpec& spec, const LayerConstants& constants, const KernelSet&) {
+    const Axis& rows = spec.rows;
+    return spec.has_weights() && spec.is_depthwise() && spec.byte_input && spec.byte_output && !spec.branch &&
+           (rows.kernel == 3 || rows.kernel == 5) && spec.columns.kernel == rows.kernel && rows.stride <= 2 &&
+           rows.dilation == 1 && !constants.weighs_residual(spec, 0) && !constants.weighs_residual(spec, 1);
+  }
+
+  Error prepare(const LayerConstants& constants) {
+    const int64_t channels = spec_.in_channels;
+    if (Error error = format_.prepare(layer_, constants.padding, spec_.narrows() ? kNarrowBytes : kCopyBytes, channels,
+                                      1, false)) {
+      return error;
+    }
+    const auto waste = [&](int64_t pixels) { return double(round_up(pixels * channels, strip_bytes_)) / pixels; };
+    for (int64_t pixels = 2; pixels <= kMostUnitPixels && spec_.columns.stride == 1; pixels *= 2) {
+      if (waste(pixels) < 0.95 * waste(unit_pixels_)) unit_pixels_ = pixels;
+    }
+    const int64_t strips = ceil_div(unit_pixels_ * channels, strip_bytes_);
+    if (!weights_.allocate_zeros(strips * strip_vectors_ * strip_bytes_) ||
+        !constants_.allocate_zeros(strips * kStripRows * strip_bytes_ * sizeof(float))) {
+      return kOutOfMemory;
+    }
+    for (int64_t position = 0; position < unit_pixels_ * channels; ++position) pack(position, {spec_, constants});
+    return nullptr;
+  }
+
+  Error run(const Tensors& tensors, const Threads& threads) const {
+    const Stager stager(layer_, format_, tensors);
+    Demands demands = stager.demands();
+    demands.panels = 1;
+    demands.panel_bytes = spec_.out_channels;
+    demands.pixel_steps = ceil_div(2 * strip_vectors_ * spec_.out_channels, strip_bytes_);
+    demands.band_pixels = kBandRows * tensors.out_width;
+    return run_in_bands(demands, tensors, threads,
+                        [&](const BandPlan& plan) { return Worker{*this, tensors, plan, stager}; });
+  }
+
+ private:
+  struct Worker {
+    void reserve(Workspace& workspace) { stager.reserve(workspace, plan); }
+    void start() {}
+    void stage(const Band& band, int64_t group) { stager.stage(band, group); }
+
+    void compute(const Band& band, int64_t, int64_t, int64_t) const {
+      const LayerSpec& spec = depthwise.spec_;
+      const Finishing& finishing = depthwise.layer_.finishing();
+      DepthwiseArgs args;
+      args.staged_row_bytes = stager.pitch() * spec.in_channels;
+      args.tap_bytes = spec.columns.dilation * spec.in_channels;
+      args.unit_bytes = depthwise.unit_pixels_ * spec.in_channels;
+      args.staged_unit_bytes = args.unit_bytes * spec.columns.stride;
+      args.rows = band.rows;
+      args.output_row_bytes = tensors.out_width * spec.in_channels;
+      args.weights = depthwise.weights_.data();
+      args.constants = depthwise.constants_.data<float>();
+      args.shape = finishing.shape();
+      args.curve = finishing.args(0).activation;
+      for (int64_t pixel = 0; pixel < band.pixel_count; pixel += band.rows * tensors.out_width) {
+        args.staged = stager.pixels() + stager.windows()[pixel] * spec.in_channels;
+        args.output = static_cast<uint8_t*>(tensors.output) + (band.first_pixel + pixel) * spec.in_channels;
+        depthwise.kernel_.run[spec.rows.kernel == 5][spec.rows.stride - 1](args);
+      }
+    }
+
+    const Depthwise& depthwise;
+    const Tensors& tensors;
+    const BandPlan& plan;
+    Stager stager;
+  };
+
+  // Interleaving works within each 16 bytes, so quarter q of a strip holds bytes 4 q to 4 q + 3 of each 16.
+  void pack(int64_t position, const ByteWeights& weight) {
+    const int64_t channel = position % spec_.in_channels, strip = position / strip_bytes_, at = position % strip_bytes_;
+    const int64_t slot = at % 16 / 4 * strip_bytes_ / 4 + at / 16 * 4 + at % 4;
+    const int64_t size = spec_.rows.kernel, quads = ceil_div(size, 4);
+    uint8_t* const weights = weights_.data() + strip * strip_vectors_ * strip_bytes_ + 4 * slot;
+    int32_t correction = 0;
+    for (int64_t tap = 0; tap < size * size; ++tap) {
+      const int value = weight(channel * size * size + tap);
+      weights[(tap / size * quads + tap % size / 4) * 4 * strip_bytes_ + tap % size % 4] = uint8_t(value);
+      correction += int32_t(correction_term(kernel_.correction, value));
+    }
+    const auto row = [&](StripRow index) {
+      return constants_.data<float>() + (strip * kStripRows + index) * strip_bytes_ + slot;
+    };
+    const FinishArgs finish = layer_.finishing().args(channel);
+    memcpy(row(kStripCorrection), &correction, sizeof correction);
+    *row(kStripScale) = *finish.scale;
+    *row(kStripBias) = *finish.bias;
+    *row(kStripSlopes) = spec_.activation == Activation::kSlopes ? *finish.activation : 0;
+    *row(kStripGridScale) = *finish.grid_scale;
+    *row(kStripGridBias) = *finish.grid_bias;
+  }
+
+  const Layer& layer_;
+  const LayerSpec& spec_;
+  const DepthwiseKernel& kernel_;
+  const int64_t strip_bytes_, strip_vectors_;  // the second counts vectors of weights
+  int64_t unit_pixels_ = 1;
+  StagedFormat format_;
+  Buffer weights_, constants_;
+};
+
+}  // namespace
+
+extern const Algorithm kDepthwise = algorithm_of<Depthwise>("depthwise");
+
+}  // namespace adderctl
