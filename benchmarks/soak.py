@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 from adder_runtime import Session
-from adder_runtime.devices.samples import sample_inputs
+from adder_runtime.benchmarking.samples import sample_inputs
 from adder_runtime.ready import resolve_model
 
 THREADS = 8

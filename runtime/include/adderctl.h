@@ -16,7 +16,7 @@ struct OrtSessionOptions;
 struct OrtStatus;
 
 /* Adds the operators to `options`. Returns NULL, or a status that the caller releases.
- * Call it once per options object, with OrtGetApiBase(), when the library is linked in. */
+ * Call it with OrtGetApiBase() when the library is linked in. A second call changes nothing. */
 ADDERCTL_API struct OrtStatus* adderctl_register_ops(struct OrtSessionOptions* options, const struct OrtApiBase* api);
 
 /* The same, under the name that ONNX Runtime looks up in a shared library. The static library leaves it out,

@@ -43,7 +43,9 @@ enum MemoryType : int { kDefaultMemory = 0 };
   X(93, ReleaseStatus, void, OrtStatus*)                                                                      \
   X(99, ReleaseTensorTypeAndShapeInfo, void, OrtTensorTypeAndShapeInfo*)                                      \
   X(101, ReleaseCustomOpDomain, void, OrtCustomOpDomain*)                                                     \
+  X(130, AddSessionConfigEntry, OrtStatus*, OrtSessionOptions*, const char*, const char*)                     \
   X(163, KernelInfoGetAttributeArray_int64, OrtStatus*, const OrtKernelInfo*, const char*, int64_t*, size_t*) \
+  X(237, HasSessionConfigEntry, OrtStatus*, const OrtSessionOptions*, const char*, int*)                      \
   X(244, KernelInfo_GetNodeName, OrtStatus*, const OrtKernelInfo*, char*, size_t*)                            \
   X(249, KernelInfoGetConstantInput_tensor, OrtStatus*, const OrtKernelInfo*, size_t, int*, const OrtValue**) \
   X(274, KernelContext_ParallelFor, OrtStatus*, const OrtKernelContext*, void (*)(void*, size_t), size_t, size_t, void*)

@@ -52,6 +52,8 @@ void ReleaseStatus(OrtStatus* status) { delete status; }
 OrtStatus* CreateCustomOpDomain(const char*, OrtCustomOpDomain**) { return nullptr; }
 void ReleaseCustomOpDomain(OrtCustomOpDomain*) {}
 OrtStatus* AddCustomOpDomain(OrtSessionOptions*, OrtCustomOpDomain*) { return nullptr; }
+OrtStatus* AddSessionConfigEntry(OrtSessionOptions*, const char*, const char*) { return nullptr; }
+OrtStatus* HasSessionConfigEntry(const OrtSessionOptions*, const char*, int* has) { return give(has, 0); }
 OrtStatus* CustomOpDomain_Add(OrtCustomOpDomain*, const OrtCustomOp* op) {
   registered.push_back(op);
   return nullptr;

@@ -44,6 +44,8 @@ class NodeMaker {
       make_planes();
     } else if (name == "QChannelGate") {
       make_gate();
+    } else if (name == "FitFrame") {
+      make_frame();
     } else {
       make_layer(op.form);
     }
@@ -108,6 +110,15 @@ class NodeMaker {
     add_input({batch, 1, 1, channels});
     add_input({3, channels});
     add_input({256});
+  }
+
+  void make_frame() {
+    add_input({size(0, 2), size(1, 80), size(1, 80), size(1, 4)});
+    set("crop", std::vector<int64_t>{size(1, 8), size(7, 9)});
+    set("height", size(1, 70));
+    set("width", size(1, 70));
+    set("channels", size(1, 3));
+    set("bgr", size(0, 1));
   }
 
   void make_layer(const LayerForm& form) {

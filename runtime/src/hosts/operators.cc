@@ -43,6 +43,7 @@ class Operators {
     count_ = 0;
     add({kPlanesNode, "QuantizePlanes", {kFloat, kFloat}, {kUint8}, {}});
     add({kGateNode, "QChannelGate", {kUint8, kUint8, kFloat, kFloat}, {kUint8}, {}});
+    add({kFrameNode, "FitFrame", {kUint8}, {kUint8}, {}});
     for (const Family& family : kFamilies) {
       for (const Precision& precision : kPrecisions) {
         for (const Ending& ending : kEndings) add_layer(family, precision, ending);
@@ -132,7 +133,13 @@ OrtStatus* adderctl_register_ops(OrtSessionOptions* options, const OrtApiBase* a
   const ort::Api api = {base->GetApi(ort::kApiVersion)};
   if (!api.table)
     return ort::Api{base->GetApi(1)}.CreateStatus(ort::kFail, "adderctl needs ONNX Runtime 1.17 or later");
+  // Options that hold the domain twice open no session, so they remember having it.
+  constexpr char kMark[] = "adderctl.registered";
+  int registered = 0;
+  OrtStatus* status = api.HasSessionConfigEntry(options, kMark, &registered);
+  if (status || registered) return status;
   OrtCustomOpDomain* domain = nullptr;
-  OrtStatus* status = adderctl::shared_domain(api, &domain);
-  return status ? status : api.AddCustomOpDomain(options, domain);
+  status = adderctl::shared_domain(api, &domain);
+  if (!status) status = api.AddCustomOpDomain(options, domain);
+  return status ? status : api.AddSessionConfigEntry(options, kMark, "1");
 }
