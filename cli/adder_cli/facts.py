@@ -23,7 +23,7 @@ def info_facts(info: ModelInfo) -> Facts:
         crop = f", the central {preprocess.crop_fraction:.1%} of a picture" if preprocess.crop_fraction < 1 else ""
         facts["input"] = (
             f"{_shape(preprocess.size)} {'grey' if preprocess.channels == 1 else 'RGB'}{crop}, as {info.input_format}"
-        )
+        ) + " in BGR order" * info.bgr
         facts["normalisation"] = f"mean {mean}; std {std}"
     facts["classes"] = format_list(info.class_names) if info.class_names else "unnamed"
     for key, value in (info.provenance or {}).items():

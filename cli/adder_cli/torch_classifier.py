@@ -48,7 +48,12 @@ class TorchClassifier:
         return math.prod(self.run(self._example()).shape[1:2])
 
     def export(
-        self, path: Path, input_format: InputFormat = "float32-nchw", fallback: bool = True, dynamic_size: bool = False
+        self,
+        path: Path,
+        input_format: InputFormat = "float32-nchw",
+        fallback: bool = True,
+        dynamic_size: bool = False,
+        bgr: bool = False,
     ) -> "ExportReport":
         import adder_export
 
@@ -66,6 +71,7 @@ class TorchClassifier:
             class_names=names,
             provenance=self.info.provenance,
             input_format=input_format,
+            bgr=bgr,
             fallback=fallback,
             dynamic_size=dynamic_size,
         )

@@ -8,7 +8,8 @@ from collections.abc import Callable, Sequence
 import onnx
 import onnx_ir as ir
 
-from adder_export.operators import DOMAIN, OPERATORS, QUANTIZE_PLANES, Ending, Kind, Operator
+from adder_export import frames
+from adder_export.operators import DOMAIN, FIT_FRAME, OPERATORS, QUANTIZE_PLANES, Ending, Kind, Operator
 
 OPSET = 18
 
@@ -258,7 +259,10 @@ def _quantize_planes_body() -> ir.Function:
     return function(QUANTIZE_PLANES, [], ["X", "coefficients"], ["Y"], text)
 
 
-PLAIN: dict[str, Callable[[], ir.Function]] = {QUANTIZE_PLANES: _quantize_planes_body}
+PLAIN: dict[str, Callable[[], ir.Function]] = {
+    QUANTIZE_PLANES: _quantize_planes_body,
+    FIT_FRAME: lambda: function(FIT_FRAME, frames.ATTRIBUTES, ["X"], ["Y"], frames.BODY),
+}
 
 
 def body(name: str) -> ir.Function:

@@ -76,6 +76,7 @@ class Checker:
             unit = feeds[0].transpose(0, 2, 3, 1) * preprocess.std + preprocess.mean
             feeds[0] = np.ascontiguousarray(np.rint(255 * unit).clip(0, 255), np.uint8)
             inputs[0] = torch.from_numpy(preprocess.normalize(feeds[0])).to(inputs[0].device)
+            feeds[0] = self.info.to_input(feeds[0])
         return Probe(tuple(inputs), feeds)
 
     def _shapes(self, count: int, size: Size) -> list[Size]:

@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from adder.low_bit import levels_of, unrounded_inputs
 from adder.models.resnet import shortcut_coefficients
 from adder.modes import in_eval_mode, unwrapped
-from adder_export import expectations, storage
+from adder_export import expectations, frames, storage
 from adder_export.checking import Checker, check_state
 from adder_export.fusion import fuse
 from adder_export.graph import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, dimensions, layers, new_value, permuted
@@ -46,18 +46,22 @@ def export(
     preprocess: Preprocess | None = None,
     class_names: Sequence[str] | None = None,
     input_format: InputFormat = "float32-nchw",
+    bgr: bool = False,
     fallback: bool = True,
     dynamic_size: bool = False,
     provenance: dict[str, Any] | None = None,
 ) -> ExportReport:
     """Write `model`, as in eval mode, to one ONNX file that takes any batch size.
 
-    `preprocess` and `class_names` travel in the file. With `input_format="uint8-nhwc"` the file takes pixels and
-    normalises them itself. Without `fallback` it loads only with our library. `dynamic_size` frees height and width,
-    or a sequence's length. A model that is broken, or a file that differs from it, is refused.
+    `preprocess` and `class_names` travel in the file. With `input_format="uint8-nhwc"` the file takes frames of any
+    size, in RGB or else `bgr`, and crops, resizes and normalises them itself. Without `fallback` it loads only with
+    our library. `dynamic_size` runs the network itself at any height and width, or any length of a sequence.
+    A model that is broken, or a file that differs from it, is refused.
     """
     check_output(path, kind="model")
-    info = ModelInfo(preprocess, class_names, input_format, provenance)  # type: ignore[arg-type]
+    info = ModelInfo(preprocess, class_names, input_format, provenance, bgr)  # type: ignore[arg-type]
+    if bgr and dynamic_size:
+        raise InputError("BGR is turned to RGB while frames are resized, which a dynamic size leaves out")
     examples = (example_input,) if isinstance(example_input, Tensor) else tuple(example_input)
     if not examples or not all(isinstance(x, Tensor) and x.numel() for x in examples):
         raise InputError("the example input must be a tensor, or a tuple of tensors, with at least one sample")
@@ -73,7 +77,7 @@ def export(
             for index, (x, is_batch) in enumerate(zip(examples, checker.batched, strict=True))
         ]
         traced = trace(model, checker.probe(2).inputs, axes)  # two samples, since tracing fixes a size of 1
-        content = _rewrite(traced.model, model, info, fallback)
+        content = _rewrite(traced.model, model, info, fallback, dynamic_size)
         with atomic_output(path) as temporary:
             temporary.write_bytes(content)
             max_error = checker.check_file(Session(temporary), traced, dynamic_size)
@@ -81,7 +85,7 @@ def export(
     return ExportReport(Path(path), len(content), adder_layers, max_error)
 
 
-def _rewrite(graph_model: ir.Model, model: nn.Module, info: ModelInfo, fallback: bool) -> bytes:
+def _rewrite(graph_model: ir.Model, model: nn.Module, info: ModelInfo, fallback: bool, dynamic_size: bool) -> bytes:
     _name_ends(graph_model.graph)
     lowering = Lowering(graph_model)
     if info.input_format == "uint8-nhwc":
@@ -89,6 +93,8 @@ def _rewrite(graph_model: ir.Model, model: nn.Module, info: ModelInfo, fallback:
     lowering.run()
     expectations.propagate(graph_model.graph)
     fuse(graph_model)
+    if info.input_format == "uint8-nhwc" and not dynamic_size:
+        frames.take_frames(graph_model.graph, info)
     _note_training(graph_model.graph, model)
     graph_model.metadata_props.update(info.to_props())
     graph_model.producer_name, graph_model.producer_version = "adderctl", version("adderctl")

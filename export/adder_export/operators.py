@@ -10,6 +10,7 @@ from enum import Enum
 DOMAIN = "ai.adderctl"
 # The operators that are no layers. Their nodes are stored as they stand, and `bodies.PLAIN` has their bodies.
 QUANTIZE_PLANES = "QuantizePlanes"
+FIT_FRAME = "FitFrame"
 
 RESIDUAL_ROWS = ("a_weight", "b_weight")
 WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads")

@@ -17,7 +17,7 @@ import onnx_ir as ir
 import onnxruntime
 from onnxruntime import quantization
 
-from adder_export import storage
+from adder_export import frames, storage
 from adder_export.graph import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, layer_of, layers, operands, replace_value
 from adder_export.layer import Array, Layer
 from adder_export.operators import DOMAIN, QUANTIZE_PLANES, Kind
@@ -32,6 +32,7 @@ def write_twin(model_path: StrPath, out_path: StrPath) -> None:
     check_output(out_path, resolve_model(model_path))
     model, _ = storage.load(model_path)
     quantized = any(layer.byte_input and layer.has_learned_weights for _, layer in layers(model.graph))
+    frames.take_fitted_pixels(model.graph)
     _standardize(model)
     with tempfile.TemporaryDirectory() as folder, atomic_output(out_path) as target:
         # ONNX Runtime's own rewrites cancel the changes of layout between layers.

@@ -20,12 +20,16 @@ InputFormat = Literal["float32-nchw", "uint8-nhwc"]
 
 @dataclass(frozen=True)
 class ModelInfo:
-    """`provenance` is free-form: the recipe, seed, score and data credit of a ready model."""
+    """`provenance` is free-form: the recipe, seed, score and data credit of a ready model.
+
+    With `bgr`, a file that takes pixels takes blue first.
+    """
 
     preprocess: Preprocess | None = None
     class_names: tuple[str, ...] | None = None
     input_format: InputFormat = "float32-nchw"
     provenance: dict[str, Any] | None = None
+    bgr: bool = False
 
     def __post_init__(self) -> None:
         if self.class_names is not None:
@@ -34,6 +38,8 @@ class ModelInfo:
             object.__setattr__(self, "class_names", tuple(self.class_names))
         if self.input_format not in get_args(InputFormat):
             raise InputError(f"the input format is float32-nchw or uint8-nhwc, not {self.input_format!r}")
+        if self.bgr and self.input_format != "uint8-nhwc":
+            raise InputError("only a model that takes pixels can take them as BGR: add --input uint8-nhwc")
 
     def require_preprocess(self) -> Preprocess:
         if self.preprocess is None:
@@ -46,7 +52,7 @@ class ModelInfo:
     def to_input(self, pixels: Pixels) -> NDArray[Any]:
         """Fitted uint8 NHWC pictures, as the model takes them."""
         if self.input_format == "uint8-nhwc":
-            return np.ascontiguousarray(pixels)
+            return np.ascontiguousarray(pixels[..., ::-1] if self.bgr else pixels)
         return self.require_preprocess().normalize(pixels)
 
     def label(self, index: int) -> str:
@@ -57,6 +63,7 @@ class ModelInfo:
         values = {
             "format_version": FORMAT_VERSION,
             "input_format": self.input_format,
+            "bgr": self.bgr or None,
             "preprocess": self.preprocess.to_dict() if self.preprocess else None,
             "class_names": self.class_names,
             "provenance": self.provenance,
@@ -77,6 +84,7 @@ class ModelInfo:
             class_names=_read(props, "class_names", list),
             input_format=_read(props, "input_format", str) or "float32-nchw",
             provenance=_read(props, "provenance", dict),
+            bgr=bool(_read(props, "bgr", bool)),
         )
 
 

@@ -101,7 +101,7 @@ def test_an_export_for_apps_takes_pixels_and_needs_the_library(model, tmp_path):
     expected = [model(torch.from_numpy(preprocess.normalize(pixels))).detach().numpy()]
     assert error_of(Session(source).run_all(pixels), expected) < 1e-3
     assert error_of(Session(target).run_all(pixels), expected) < 0.05
-    assert operators(target)[0] == "QDenseConv"
+    assert operators(target)[:2] == ["FitFrame", "QDenseConv"]
     for path in (source, target):
         with pytest.raises(Exception, match="not a registered function"):
             onnxruntime.InferenceSession(path)

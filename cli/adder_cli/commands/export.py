@@ -38,12 +38,13 @@ def export(
     ] = None,
     input_format: Annotated[
         Literal["float32-nchw", "uint8-nhwc"],
-        typer.Option("--input", help="uint8-nhwc takes raw pixels, and normalises them in the graph."),
+        typer.Option("--input", help="uint8-nhwc takes frames of any size, and prepares them in the graph."),
     ] = "float32-nchw",
+    bgr: Annotated[bool, typer.Option("--bgr", help="With uint8-nhwc: frames have blue first, as in OpenCV.")] = False,
     no_fallback: Annotated[
         bool, typer.Option("--no-fallback", help="Fail to load without our library, instead of running slowly.")
     ] = False,
-    dynamic_size: Annotated[bool, typer.Option("--dynamic-size", help="Accept any height and width.")] = False,
+    dynamic_size: Annotated[bool, typer.Option("--dynamic-size", help="Run the network at any size.")] = False,
     as_json: Json = False,
 ) -> None:
     """Write a checkpoint as one ONNX file, and check it against PyTorch.
@@ -70,9 +71,9 @@ def export(
     names = names or network.info.class_names or (preset.names_for(network.class_count()) if preset else None)
     network.info = replace(network.info, class_names=names)
     with output.progress("Exporting"):
-        report = network.export(out, input_format, fallback=not no_fallback, dynamic_size=dynamic_size)
+        report = network.export(out, input_format, fallback=not no_fallback, dynamic_size=dynamic_size, bgr=bgr)
 
-    info = ModelInfo(preprocess, names, input_format)
+    info = ModelInfo(preprocess, names, input_format, bgr=bgr)
     output.result(asdict(report) | asdict(info))
     output.facts(
         {
