@@ -4,7 +4,6 @@ import os
 import re
 from pathlib import Path
 from typing import Any
-from weakref import WeakSet
 
 import onnxruntime
 from numpy.typing import NDArray
@@ -25,7 +24,6 @@ _ORT_ERRORS: tuple[type[Exception], ...] = (
 )
 _FATAL_ONLY = 4  # errors reach the caller as exceptions; logging them would say everything twice
 _WEIGHT_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # a protobuf entry, up to its value's length
-_REGISTERED: WeakSet[onnxruntime.SessionOptions] = WeakSet()  # a second registration spoils the options
 
 
 class Session(Runnable):
@@ -45,9 +43,7 @@ class Session(Runnable):
             raise InputError(f"ONNX Runtime opens only paths that are valid UTF-8: rename {path}")
         self.kernel = active_kernel()
         options = options or onnxruntime.SessionOptions()
-        if options not in _REGISTERED:
-            options.register_custom_ops_library(library_path())
-            _REGISTERED.add(options)
+        options.register_custom_ops_library(library_path())
         callers_settings = options.log_severity_level, options.intra_op_num_threads
         options.log_severity_level = _FATAL_ONLY
         if threads is not None:

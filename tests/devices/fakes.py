@@ -19,7 +19,7 @@ PI_SYSFS = {
 
 
 def save_model(path, graph, info=None):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18]> {graph}')
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18, "ai.adderctl": 1]> {graph}')
     if info:
         onnx.helper.set_model_props(model, info.to_props())
     onnx.save(model, path)

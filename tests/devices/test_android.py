@@ -13,13 +13,15 @@ from adder_runtime.toolchain import tools
 pytestmark = pytest.mark.devices
 
 # What we may use of Android's libraries at API level 24. A call to anything else fails the link.
+# __errno_location is the name in musl's headers of Android's __errno.
 BIONIC = {
-    "c": """_Exit calloc clock_gettime fclose fflush fgetc fgets fopen fprintf fputc fputs fread free fseek ftell fwrite
-        getauxval getenv isatty malloc memcmp memcpy memmove memset posix_memalign printf pthread_mutex_lock
-        pthread_mutex_unlock puts qsort readlink realloc setenv snprintf stderr stdin stdout strchr strcmp strcpy
-        strcspn strlen strncmp strrchr strtod strtol sysconf ungetc unlink vfprintf vsnprintf""",
-    "dl": "dlerror dlopen dlsym",
-    "m": "fmaf rintf sqrt",
+    "c": """_Exit __errno_location calloc clock_gettime fclose ferror fflush fgetc fgets fopen fprintf
+        fputc fputs fread free fseek ftell fwrite getauxval getenv isatty malloc memcmp memcpy memmove memset pclose
+        popen posix_memalign printf pthread_mutex_lock pthread_mutex_unlock putchar puts qsort readlink realloc realpath
+        sched_getaffinity sched_setaffinity setenv snprintf stderr stdin stdout strchr strcmp strcpy strcspn strerror
+        strlen strncmp strrchr strspn strstr strtod strtol sysconf ungetc unlink vfprintf vsnprintf memchr stpcpy""",
+    "dl": "dladdr dlerror dlopen dlsym",
+    "m": "expf fmaf rintf sqrt",
 }
 CLANG = ["clang-19", "--target=aarch64-linux-android24"]
 
@@ -67,7 +69,7 @@ def test_the_bundle_suits_android(adderctl, model, ndk, tmp_path, monkeypatch):
     assert outcome.status == 0, outcome.err
     assert (out / "libonnxruntime.so").read_text() == "arm64-v8a"
     library, runner = out / "libadderctl.so", out / "adderctl-runner"
-    for binary in (library, runner):
+    for binary in (library, runner, out / "libadderctl_classifier.so"):
         assert "AArch64" in elf.readelf(binary, "--file-header")
         assert elf.load_alignments(binary) == {16384}
         assert elf.needed(binary) <= {f"lib{name}.so" for name in BIONIC}

@@ -7,7 +7,7 @@ import onnxruntime
 import pytest
 from devices.fakes import save_model
 
-from adder_runtime import InputError, Session, installation
+from adder_runtime import InputError, Session, installation, library_path
 from adder_runtime.benchmarking import time_in_turns
 from adder_runtime.devices import open_target
 
@@ -24,6 +24,7 @@ def feeds(count):
 
 def test_one_options_object_serves_many_sessions_and_keeps_its_settings():
     options = onnxruntime.SessionOptions()
+    options.register_custom_ops_library(library_path())
     first, second = Session("mnist-lenet5", 1, options=options), Session("cifar10-resnet20", options=options)
     assert second.run(np.zeros((1, 3, 32, 32), np.float32)).shape == (1, 10)
     assert [one.inference_session.get_session_options().intra_op_num_threads for one in (first, second)] == [1, 0]
