@@ -2,7 +2,7 @@
 
 from adder.batch_norm import refresh_batch_norm
 from adder.conversion import convert
-from adder.layers import AdderConv1d, AdderConv2d, AdderLinear, adder2d
+from adder.layers import AdderConv1d, AdderConv2d, AdderLinear, adder2d, use_fast_gradient
 from adder.models import create_model
 from adder.muon import Muon
 
@@ -15,4 +15,5 @@ __all__ = [
     "convert",
     "create_model",
     "refresh_batch_norm",
+    "use_fast_gradient",
 ]

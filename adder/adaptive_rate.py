@@ -27,6 +27,7 @@ class AdderLayer(LowBitLayer):
     """Base of the adder layers. `eta` sets the adaptive rate, and None turns it off."""
 
     eta: float | None
+    fast_gradient = False  # see `adder.use_fast_gradient`
     _drift: Drift
 
     def _join_updates(self, eta: float | None) -> None:

@@ -175,6 +175,13 @@ class adder2d(AdderConv2d):
         super().__setstate__(state)
 
 
+def use_fast_gradient(model: nn.Module, enabled: bool = True) -> None:
+    """Set `fast_gradient` on every adder layer: on a CPU, the gradient of its input is then computed on bytes."""
+    for module in model.modules():
+        if isinstance(module, AdderLayer):
+            module.fast_gradient = enabled
+
+
 def _apply(layer: AdderLayer, x: Tensor, weight: Tensor, *geometry: Any) -> Tensor:
     # An output is a large constant plus a small signal. 16 bits would round the signal away, and batch norm's mean too.
     if weight.dtype in _16_BITS:
@@ -185,7 +192,7 @@ def _apply(layer: AdderLayer, x: Tensor, weight: Tensor, *geometry: Any) -> Tens
     if x.dtype in _16_BITS:  # under autocast, on any device
         x = x.to(weight.dtype)
     x, weight = layer.rounded(x, weight)
-    y: Tensor = adder_conv2d(x, weight, layer.bias, *geometry)
+    y: Tensor = adder_conv2d(x, weight, layer.bias, *geometry, layer.fast_gradient and torch.is_grad_enabled())
     if layer.training:
         layer._drift.observe(layer, x, y)
     return y

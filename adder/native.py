@@ -10,6 +10,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from adder.geometry import output_shape
 from adder_runtime import library_path
 
 
@@ -28,7 +29,6 @@ class _Shape(ctypes.Structure):
 @functools.cache
 def _entry_point(name: str) -> "functools.partial[bytes | None]":
     function = getattr(ctypes.CDLL(library_path()), name)
-    function.argtypes = [ctypes.POINTER(_Shape), *[ctypes.c_void_p] * 5]
     function.restype = ctypes.c_char_p
     return functools.partial(function)
 
@@ -39,8 +39,8 @@ def _parallel_for() -> ctypes.c_void_p:
 
 
 def _call(name: str, shape: _Shape, *tensors: Tensor | None) -> None:
-    pointers = (None if tensor is None else tensor.data_ptr() for tensor in tensors)
-    if error := _entry_point(name)(shape, *pointers, _parallel_for()):
+    pointers = (ctypes.c_void_p(None if tensor is None else tensor.data_ptr()) for tensor in tensors)
+    if error := _entry_point(name)(ctypes.byref(shape), *pointers, _parallel_for()):
         raise RuntimeError(f"adder layer: {error.decode()}")
 
 
@@ -60,6 +60,14 @@ def _check(x: Tensor, weight: Tensor, groups: int, *others: Tensor | None) -> No
         raise RuntimeError(f"adder layer: expected {weight.shape[1] * groups} input channels, got {x.shape[1]}")
 
 
+def _layer_shape(
+    x: Tensor, weight: Tensor, stride: Sequence[int], padding: Sequence[int], dilation: Sequence[int], groups: int
+) -> _Shape:
+    batch, channels, *outputs = output_shape(x, weight, stride, padding, dilation, groups)
+    axes = zip(x.shape[2:], outputs, weight.shape[2:], stride, dilation, padding, strict=True)
+    return _Shape(batch, x.shape[1], channels, groups, *(_Axis(*axis) for axis in axes))
+
+
 def forward(
     x: Tensor,
     weight: Tensor,
@@ -73,16 +81,8 @@ def forward(
     _check(x, weight, groups, bias)
     if bias is not None and bias.shape != weight.shape[:1]:
         raise RuntimeError(f"adder layer: expected a bias of {weight.shape[0]} values, got {tuple(bias.shape)}")
-    rows, columns = (
-        _Axis(size, (size + 2 * pad - spacing * (kernel - 1) - 1) // step + 1, kernel, step, spacing, pad)
-        for size, kernel, step, spacing, pad in zip(
-            x.shape[2:], weight.shape[2:], stride, dilation, padding, strict=True
-        )
-    )
-    if min(rows.output, columns.output) < 1:
-        raise RuntimeError("adder layer: the padded input is smaller than the kernel")
-    y = _empty(x.shape[0], weight.shape[0], rows.output, columns.output)
-    shape = _Shape(x.shape[0], x.shape[1], weight.shape[0], groups, rows, columns)
+    shape = _layer_shape(x, weight, stride, padding, dilation, groups)
+    y = _empty(shape.batch, shape.out_channels, shape.rows.output, shape.columns.output)
     bias = None if bias is None else bias.contiguous()
     _call("adderctl_forward", shape, _channels_last(x), _channels_last(weight), bias, y)
     return y
@@ -139,3 +139,22 @@ def input_gradient(
     for rows, columns in phases:
         dx[:, :, rows.inputs, columns.inputs] = correlate(rows, columns)
     return dx
+
+
+def byte_input_gradient(
+    grad: Tensor,
+    x: Tensor,
+    weight: Tensor,
+    stride: Sequence[int],
+    padding: Sequence[int],
+    dilation: Sequence[int],
+    groups: int,
+) -> Tensor | None:
+    """`input_gradient` on operands rounded to bytes. None for a grouped layer, or values that bytes hold badly."""
+    _check(x, weight, groups, grad)
+    shape = _layer_shape(x, weight, stride, padding, dilation, groups)
+    if grad.shape != (shape.batch, shape.out_channels, shape.rows.output, shape.columns.output):
+        raise RuntimeError(f"adder layer: a gradient of shape {tuple(grad.shape)} does not fit the layer")
+    dx, done = _empty(*x.shape), torch.zeros((), dtype=torch.int32, device="cpu")
+    _call("adderctl_byte_input_gradient", shape, *map(_channels_last, (grad, weight, x)), dx, done)
+    return dx if done else None

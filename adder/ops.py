@@ -31,8 +31,12 @@ def adder_conv2d(
     padding: Sequence[int],
     dilation: Sequence[int],
     groups: int,
+    fast_gradient: bool = False,
 ) -> Tensor:
-    """Like `conv2d`, the result is channels-last if the input or the weight is, and contiguous otherwise."""
+    """Like `conv2d`, the result is channels-last if the input or the weight is, and contiguous otherwise.
+
+    With `fast_gradient`, a CPU computes dX on bytes.
+    """
     _check_operands(x, weight, bias)
     output_shape(x, weight, stride, padding, dilation, groups)
     output = _kernels(x).forward(x, weight, bias, stride, padding, dilation, groups)
@@ -40,9 +44,9 @@ def adder_conv2d(
 
 
 @adder_conv2d.register_fake
-def _adder_conv2d_fake(x: Tensor, weight: Tensor, bias: Tensor | None, *geometry: Any) -> Tensor:
+def _adder_conv2d_fake(x: Tensor, weight: Tensor, bias: Tensor | None, *settings: Any) -> Tensor:
     _check_operands(x, weight, bias)
-    shape = output_shape(x, weight, *geometry)
+    shape = output_shape(x, weight, *settings[:4])
     return torch.empty(shape, dtype=x.dtype, device=x.device, memory_format=_layout(x, weight))
 
 
@@ -55,9 +59,11 @@ def _input_gradient(
     padding: Sequence[int],
     dilation: Sequence[int],
     groups: int,
+    fast: bool,
 ) -> Tensor:
-    result = _kernels(x).input_gradient(grad, x, weight, stride, padding, dilation, groups)
-    return _with_layout(result, _layout(x))
+    kernels, arguments = _kernels(x), (grad, x, weight, stride, padding, dilation, groups)
+    result = native.byte_input_gradient(*arguments) if fast and kernels is native else None
+    return _with_layout(kernels.input_gradient(*arguments) if result is None else result, _layout(x))
 
 
 @_input_gradient.register_fake
@@ -66,7 +72,7 @@ def _input_gradient_fake(grad: Tensor, x: Tensor, *_: Any) -> Tensor:
 
 
 def _save_for_backward(ctx: Any, inputs: tuple[Any, ...], output: Tensor) -> None:
-    x, weight, _, *ctx.geometry = inputs
+    x, weight, _, *ctx.geometry, ctx.fast_gradient = inputs
     ctx.save_for_backward(x, weight)
 
 
@@ -74,14 +80,14 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
     x, weight = ctx.saved_tensors
     stride, padding, dilation, groups = ctx.geometry
     wants_x, wants_weight, wants_bias = ctx.needs_input_grad[:3]
-    grad_x = _input_gradient(grad, x, weight, *ctx.geometry) if wants_x else None
+    grad_x = _input_gradient(grad, x, weight, *ctx.geometry, ctx.fast_gradient) if wants_x else None
     grad_weight, grad_sum = None, grad.sum((0, 2, 3))
     if wants_weight:
         _, correlation, _ = torch.ops.aten.convolution_backward(
             grad, x, weight, None, stride, padding, dilation, False, [0, 0], groups, [False, True, False]
         )
         grad_weight = torch.addcmul(correlation, weight, grad_sum.view(-1, 1, 1, 1), value=-1)
-    return grad_x, grad_weight, grad_sum if wants_bias else None, None, None, None, None
+    return grad_x, grad_weight, grad_sum if wants_bias else None, *[None] * 5
 
 
 adder_conv2d.register_autograd(_backward, setup_context=_save_for_backward)

@@ -1,5 +1,6 @@
 // The C interface that PyTorch calls. Weights change on every step, so each call packs them anew.
 #include "adderctl.h"
+#include "algorithms/byte_gradient.h"
 #include "core/layer.h"
 
 namespace adderctl {
@@ -30,10 +31,12 @@ double sum_of_magnitudes(const float* values, int64_t count) {
   return sum;
 }
 
-Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
-          const float* x, float* output, adderctl_parallel_for parallel_for) {
-  const KernelSet* kernels = select_kernels();
-  if (!kernels) return kUnknownKernel;
+Threads threads_of(const adderctl_parallel_for& parallel_for) {
+  constexpr int64_t kMostThreads = 256;
+  return {run_on_host, &parallel_for, parallel_for ? kMostThreads : 1};
+}
+
+LayerSpec spec_of(Reduction reduction, const adderctl_shape& shape) {
   const auto axis = [](const adderctl_axis& a) { return Axis{a.kernel, a.stride, a.dilation, a.padding}; };
   LayerSpec spec;
   spec.reduction = reduction;
@@ -42,6 +45,20 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
   spec.groups = shape.groups;
   spec.rows = axis(shape.rows);
   spec.columns = axis(shape.columns);
+  return spec;
+}
+
+Tensors tensors_of(const adderctl_shape& shape, const float* input, const float* x, float* output) {
+  return {
+      shape.batch, shape.rows.input, shape.columns.input, shape.rows.output, shape.columns.output, input, {x, nullptr},
+      output,      nullptr};
+}
+
+Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
+          const float* x, float* output, adderctl_parallel_for parallel_for) {
+  const KernelSet* kernels = select_kernels();
+  if (!kernels) return kUnknownKernel;
+  const LayerSpec spec = spec_of(reduction, shape);
   if (Error error = spec.check()) return error;
 
   Buffer table;
@@ -59,12 +76,19 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
 
   Layer layer;
   if (Error error = layer.prepare(spec, {weights, nullptr, coefficients}, *kernels)) return error;
-  const Tensors tensors = {
-      shape.batch, shape.rows.input, shape.columns.input, shape.rows.output, shape.columns.output, input, {x, nullptr},
-      output,      nullptr};
+  const Tensors tensors = tensors_of(shape, input, x, output);
   if (Error error = tensors.check(spec)) return error;
-  constexpr int64_t kMostThreads = 256;
-  return layer.run(tensors, {run_on_host, &parallel_for, parallel_for ? kMostThreads : 1});
+  return layer.run(tensors, threads_of(parallel_for));
+}
+
+Error run_on_bytes(const adderctl_shape& shape, const float* dy, const float* w, const float* x, float* dx,
+                   adderctl_parallel_for parallel_for) {
+  const KernelSet* kernels = select_kernels();
+  if (!kernels) return kUnknownKernel;
+  const LayerSpec spec = spec_of(Reduction::kAdder, shape);
+  if (Error error = spec.check()) return error;
+  if (Error error = tensors_of(shape, x, nullptr, nullptr).check(spec)) return error;
+  return byte_input_gradient(shape, dy, w, x, dx, *kernels, threads_of(parallel_for));
 }
 
 }  // namespace
@@ -78,4 +102,11 @@ const char* adderctl_forward(const adderctl_shape* shape, const float* x, const 
 const char* adderctl_input_gradient(const adderctl_shape* shape, const float* dy, const float* w, const float* x,
                                     float* dx, adderctl_parallel_for parallel_for) {
   return adderctl::run(adderctl::Reduction::kGradient, *shape, dy, w, nullptr, x, dx, parallel_for);
+}
+
+const char* adderctl_byte_input_gradient(const adderctl_shape* shape, const float* dy, const float* w, const float* x,
+                                         float* dx, int32_t* done, adderctl_parallel_for parallel_for) {
+  const adderctl::Error error = adderctl::run_on_bytes(*shape, dy, w, x, dx, parallel_for);
+  *done = !error;
+  return error == adderctl::kUnfitForBytes ? nullptr : error;
 }
