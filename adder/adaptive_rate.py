@@ -28,6 +28,7 @@ class AdderLayer(LowBitLayer):
 
     eta: float | None
     fast_gradient = False  # see `adder.use_fast_gradient`
+    moves_running_mean = True  # a loop that refreshes batch norm anyway can save the time
     _drift: Drift
 
     def _join_updates(self, eta: float | None) -> None:

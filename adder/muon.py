@@ -55,8 +55,9 @@ class Muon(Optimizer):
         return loss
 
     def _look_ahead(self, weight: Tensor, gradient: Tensor, momentum: float) -> Tensor:
+        """Nesterov's step, written over `gradient`, as PyTorch's SGD does on a GPU."""
         state = self.state[weight]
         if not state:
             state["momentum_buffer"] = torch.zeros_like(weight)
         velocity = state["momentum_buffer"]
-        return gradient.add(torch.add(gradient, velocity, alpha=momentum, out=velocity), alpha=momentum)
+        return gradient.add_(torch.add(gradient, velocity, alpha=momentum, out=velocity), alpha=momentum)

@@ -86,7 +86,7 @@ def _backward(ctx: Any, grad: Tensor) -> tuple[Tensor | None, ...]:
         _, correlation, _ = torch.ops.aten.convolution_backward(
             grad, x, weight, None, stride, padding, dilation, False, [0, 0], groups, [False, True, False]
         )
-        grad_weight = torch.addcmul(correlation, weight, grad_sum.view(-1, 1, 1, 1), value=-1)
+        grad_weight = correlation.addcmul_(weight, grad_sum.view(-1, 1, 1, 1), value=-1)
     return grad_x, grad_weight, grad_sum if wants_bias else None, *[None] * 5
 
 
