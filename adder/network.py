@@ -1,4 +1,4 @@
-"""A network's description: all that is needed to build it again, from the registry or from a user's own code."""
+"""A network's description: enough to build it again, from the registry, from timm or from a user's own code."""
 
 import inspect
 from collections.abc import Callable
@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from torch import nn
 
+from adder import timm_models
 from adder.models import LayerKind, create_model
 from adder.models.resnet import PAPER_K_RANGE, Shortcut
 from adder.user_code import imported
@@ -14,7 +15,7 @@ from adder_runtime.errors import InputError
 
 @dataclass(frozen=True)
 class Network:
-    """`arch` is a name in the registry, or `module:factory`. A count that is None is left to the architecture."""
+    """`arch` is a name in the registry, `timm/NAME` or `module:factory`. A count that is None is left to it."""
 
     arch: str
     layer: LayerKind = "adder"
@@ -23,6 +24,8 @@ class Network:
     in_channels: int | None = None
 
     def build(self, k_range: tuple[float, float] = PAPER_K_RANGE) -> nn.Module:
+        if timm_models.is_timm(self.arch) and not is_factory(self.arch):
+            return timm_models.build(self.arch, self.num_classes, self.in_channels)
         if not is_factory(self.arch):
             return create_model(
                 self.arch, self.num_classes, self.layer, self.shortcut, in_channels=self.in_channels, k_range=k_range

@@ -12,6 +12,7 @@ from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
 from adder.checkpoint.weights import Weights, registry_match, restore
+from adder.conversion.modules import is_converted
 from adder.low_bit import set_levels
 from adder.models import ARCHITECTURES, LayerKind
 from adder.models.resnet import Shortcut
@@ -47,9 +48,11 @@ class Checkpoint:
         return next(weight.shape[1] for weight in self.model.parameters() if weight.dim() > 1)
 
     def save(self, path: StrPath) -> None:
+        arch = self.network.arch
         content = {
             _VERSION_KEY: FORMAT_VERSION,
-            "network": asdict(self.network) | {"arch": Path(self.network.arch).name},  # a factory's folder is private
+            "network": asdict(self.network)
+            | {"arch": Path(arch).name if is_factory(arch) else arch},  # paths are private
             "state_dict": {key: value.cpu().contiguous() for key, value in self.model.state_dict().items()},
             "preprocess": self.preprocess.to_dict() if self.preprocess else None,
             "class_names": self.class_names,
@@ -84,7 +87,7 @@ def _describe_foreign(
     weights: Weights, path: StrPath, arch: str | None, shortcut: Shortcut | None, guess: bool
 ) -> Network:
     names = {key.rpartition(".")[2] for key in weights}
-    layer: LayerKind = "adder" if "adder" in names else "conv"
+    layer: LayerKind = "adder" if "adder" in names or is_converted(weights) else "conv"
     if arch is None:
         arch = registry_match(weights, layer)
         if not (arch and guess):
@@ -127,7 +130,7 @@ def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shor
             content["class_names"],
             provenance=dict(json.loads(content["provenance"])),
         )
-        if info.class_names and not is_factory(network.arch):
+        if info.class_names and network.arch in ARCHITECTURES:
             classes = network.num_classes or ARCHITECTURES[network.arch].num_classes
             if len(info.class_names) != classes:
                 raise ValueError(f"it has {len(info.class_names)} class names for {classes} classes")

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from adder.adaptive_rate import AdderLayer
+from adder.conversion.modules import convert_like, is_converted
 from adder.layers import AUTHORS_NAMES
 from adder.low_bit_layer import LEVELS_KEY
 from adder.models import ARCHITECTURES, LayerKind, create_model
@@ -24,7 +25,7 @@ _WRAPPERS = re.compile(r"(?<![^.])(module|_orig_mod)\.")
 
 def restore(network: Network, weights: Weights, source: str) -> tuple[Network, nn.Module]:
     """Build `network` with these weights, taking its class count and input channels from them."""
-    model = network.build()
+    model = _build(network, weights)
     state = model.state_dict()
     matched, _ = _match(model, weights)
     matrices = [key for key, tensor in state.items() if tensor.dim() > 1]
@@ -40,7 +41,7 @@ def restore(network: Network, weights: Weights, source: str) -> tuple[Network, n
                     raise InputError(f"{source} has {field} = {count:,}, and the limit is {limit:,}")
                 resized = replace(resized, **{field: count})  # type: ignore[arg-type]
     if resized != network:
-        model = resized.build()
+        model = _build(resized, weights)
     _load(model, weights, f"{source} does not fit {network.arch}")
     return resized, model
 
@@ -55,6 +56,15 @@ def registry_match(weights: Weights, layer: LayerKind) -> str | None:
         if not unused and all(key in matched for key, _ in model.named_parameters()):
             return name
     return None
+
+
+def _build(network: Network, weights: Weights) -> nn.Module:
+    """A converted network is its CNN, with the adder layers that its keys show."""
+    if not is_converted(weights):
+        return network.build()
+    model = replace(network, layer="conv").build()
+    convert_like(model, {*weights, *(_WRAPPERS.sub("", key) for key in weights)})
+    return model
 
 
 def _load(model: nn.Module, weights: Weights, complaint: str) -> None:

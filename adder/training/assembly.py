@@ -8,41 +8,70 @@ from torch import Tensor, nn
 
 from adder.adaptive_rate import DEFAULT_ETA, AdderLayer
 from adder.checkpoint import Checkpoint
+from adder.conversion import convert
+from adder.conversion.modules import convert_like, is_converted
 from adder.network import Network, is_factory
-from adder.training.batches import cached
+from adder.training.batches import TrainingBatches, cached
+from adder.training.features import fit_head
 from adder.training.settings import Settings
+from adder.training.teachers import Teacher
 from adder_runtime.data import Dataset
 from adder_runtime.data.classes import output_numbers
 from adder_runtime.data.shares import Division
 from adder_runtime.errors import InputError
+from adder_runtime.preprocess import Preprocess
 
 
 def build_model(settings: Settings, init: Checkpoint | None, dataset: Dataset) -> nn.Module:
     torch.manual_seed(settings.seed)
-    model = settings.network.build(settings.recipe.k_range)
+    from_cnn = settings.pretrained or (init is not None and is_converted(init.model.state_dict()))
+    network = replace(settings.network, layer="conv") if from_cnn else settings.network
+    model = network.build(settings.recipe.k_range)
     if init is not None:
-        outputs = _check_model(init, settings, str(settings.init))[-1]
+        outputs = _check_model(init.model, settings.preprocess, str(settings.init))[-1]
         rows = output_numbers(dataset, init.class_names, outputs)
         weights, fresh = init.model.state_dict(), model.state_dict()
+        convert_like(model, weights)
         if rows != list(range(outputs)):
-            for key in _head_keys(settings.network, fresh):
+            for key in _head_keys(network, fresh):
                 weights[key] = _rows_by_name(weights[key], fresh[key], rows)
-        model.load_state_dict(weights)
+        try:
+            model.load_state_dict(weights)
+        except RuntimeError as error:
+            raise InputError(f"{settings.init} does not fit this run: {str(error).splitlines()[-1].strip()}") from error
     for module in model.modules():
         if isinstance(module, AdderLayer) and module.eta == DEFAULT_ETA:
             module.eta = settings.recipe.eta
-    return _checked(Checkpoint(model, settings.network), settings, settings.network.arch)
+    return in_best_layout(_checked(model, settings, network.arch), network)
 
 
-def build_teacher(settings: Settings, teacher: Checkpoint, dataset: Dataset) -> nn.Module:
+def build_converted(settings: Settings, weights: dict[str, Tensor]) -> nn.Module:
+    """The network as converted with data, with these weights."""
+    return in_best_layout(convert(replace(settings.network, layer="conv").build(), like=weights), settings.network)
+
+
+def build_teacher(settings: Settings, teacher: Checkpoint, batches: TrainingBatches) -> nn.Module:
     """The teacher, giving its scores in the order of the data's classes."""
     name = f"the teacher {settings.teacher}"
-    if teacher.preprocess != settings.preprocess:
-        raise InputError(f"the teacher takes {teacher.preprocess}, and the student {settings.preprocess}")
-    columns = output_numbers(dataset, teacher.class_names, _check_model(teacher, settings, name)[-1])
-    if min(columns) < 0:
+    if teacher.preprocess is None:
+        raise InputError(f"{name} does not say how its pictures were prepared, so it cannot be fed the student's")
+    model = in_best_layout(teacher.model, teacher.network)
+    columns = output_numbers(batches.dataset, teacher.class_names, _check_model(model, teacher.preprocess, name)[-1])
+    new_head = min(columns) < 0
+    if new_head and not teacher.provenance.get("downloaded"):
         raise InputError(f"{name} was trained on other classes than {settings.data} has")
-    return _checked(replace(teacher, model=nn.Sequential(teacher.model, _Columns(columns))), settings, name)
+    fed = Teacher(model, teacher.preprocess, settings.preprocess, [*range(len(columns))] if new_head else columns)
+    if new_head:
+        torch.manual_seed(settings.seed)
+        model.reset_classifier(len(columns))  # type: ignore[operator]
+        fit_head(fed, batches.for_head())
+    return _checked(fed, settings, name)
+
+
+def in_best_layout(model: nn.Module, network: Network) -> nn.Module:
+    if is_factory(network.arch):
+        return model  # other people's code may `view` its tensors, which needs the usual layout
+    return model.to(memory_format=torch.channels_last)
 
 
 def split_holdout(division: Division, settings: Settings) -> tuple[Dataset, Dataset | None]:
@@ -57,15 +86,6 @@ def split_holdout(division: Division, settings: Settings) -> tuple[Dataset, Data
     if not held.any():
         return dataset, None
     return dataset.subset(np.flatnonzero(~held)), cached(dataset.subset(np.flatnonzero(held)), settings.preprocess)
-
-
-class _Columns(nn.Module):
-    def __init__(self, columns: list[int]) -> None:
-        super().__init__()
-        self.columns = columns
-
-    def forward(self, scores: Tensor) -> Tensor:
-        return scores[:, self.columns]
 
 
 def _head_keys(network: Network, weights: dict[str, Tensor]) -> list[str]:
@@ -86,20 +106,18 @@ def _rows_by_name(trained: Tensor, fresh: Tensor, rows: list[int]) -> Tensor:
     return fresh
 
 
-def _checked(checkpoint: Checkpoint, settings: Settings, name: str) -> nn.Module:
-    shape = _check_model(checkpoint, settings, name)
+def _checked(model: nn.Module, settings: Settings, name: str) -> nn.Module:
+    shape = _check_model(model, settings.preprocess, name)
     if shape != (2, settings.network.num_classes):
         raise InputError(f"{name} gives {list(shape[1:])} scores a picture, for {settings.network.num_classes} classes")
-    if is_factory(checkpoint.network.arch):
-        return checkpoint.model  # other people's code may `view` its tensors, which needs the usual layout
-    return checkpoint.model.to(memory_format=torch.channels_last)
+    return model
 
 
 @torch.no_grad()
-def _check_model(checkpoint: Checkpoint, settings: Settings, name: str) -> tuple[int, ...]:
+def _check_model(model: nn.Module, preprocess: Preprocess, name: str) -> tuple[int, ...]:
     """The shape of the scores for two pictures, found before the run folder is touched."""
-    shape = (settings.preprocess.channels, *settings.preprocess.size)
+    shape = (preprocess.channels, *preprocess.size)
     try:
-        return tuple(checkpoint.model.eval()(torch.zeros(2, *shape)).shape)
-    except (RuntimeError, ValueError, TypeError, AttributeError) as error:
+        return tuple(model.eval()(torch.zeros(2, *shape)).shape)
+    except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
         raise InputError(f"{name} cannot classify pictures of shape {list(shape)}: {error}") from error

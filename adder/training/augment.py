@@ -8,7 +8,6 @@ from PIL import Image
 
 from adder_runtime.preprocess import Pixels, Preprocess
 
-AREA_RANGE = (0.08, 1.0)
 ASPECT_LIMIT = 4 / 3
 
 
@@ -30,10 +29,12 @@ def flip(pixels: Pixels, random: np.random.Generator) -> Pixels:
     return pixels
 
 
-def random_resize(picture: Image.Image, preprocess: Preprocess, random: np.random.Generator) -> Pixels:
-    """ImageNet's augmentation: a box of random area and shape, resized to the model's input."""
+def random_resize(
+    picture: Image.Image, preprocess: Preprocess, random: np.random.Generator, smallest: float = 0.08
+) -> Pixels:
+    """ImageNet's augmentation: a box of random shape and at least this share of the area, at the model's size."""
     for _ in range(10):
-        area = picture.width * picture.height * random.uniform(*AREA_RANGE)
+        area = picture.width * picture.height * random.uniform(smallest, 1)
         aspect = ASPECT_LIMIT ** random.uniform(-1, 1) * preprocess.size[1] / preprocess.size[0]
         width, height = math.sqrt(area * aspect), math.sqrt(area / aspect)
         if width <= picture.width and height <= picture.height:

@@ -1,5 +1,7 @@
 """The input pipeline. A batch depends only on the seed, the epoch and the step, so a resumed run sees the same ones."""
 
+import itertools
+import math
 from collections import deque
 from collections.abc import Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -8,6 +10,7 @@ from dataclasses import replace
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 from torch import Tensor
 
 from adder.training import augment
@@ -18,6 +21,7 @@ from adder_runtime.preprocess import Pixels, Preprocess
 MAX_CACHE_BYTES = 2**30
 DECODING_THREADS = 8
 DECODING_BATCH = 128
+SPARE_EPOCH = 1_000_000
 
 Batch = tuple[Tensor, Tensor]
 
@@ -31,12 +35,25 @@ class TrainingBatches:
         self.recipe = recipe
         self.seed = seed
         self.batch_size = min(recipe.batch_size, len(dataset))
+        self._reduced: dict[int, Image.Image] = {}
+        self._reduced_bytes = 0
 
     def __len__(self) -> int:
-        return len(self.dataset) // self.batch_size
+        return self.recipe.passes * (len(self.dataset) // self.batch_size)
+
+    def spare(self, pictures: int, shards: int = 1) -> Iterator[Batch]:
+        """About this many augmented pictures, in an order that no epoch has, and in one process's share of a batch."""
+        steps = math.ceil(pictures / (self.batch_size // shards))
+        rounds = (self.epoch(SPARE_EPOCH + number, 0, shards, steps) for number in itertools.count())
+        return itertools.islice(itertools.chain.from_iterable(rounds), steps)
+
+    def for_head(self) -> Iterator[Batch]:
+        """Enough to fit a last layer on."""
+        return self.spare(min(max(1024, 16 * self.dataset.num_classes), 4 * len(self.dataset)))
 
     def epoch(self, epoch: int, shard: int = 0, shards: int = 1, steps: int | None = None) -> Iterator[Batch]:
-        order = np.random.default_rng([self.seed, epoch]).permutation(len(self.dataset))
+        shuffler, used = np.random.default_rng([self.seed, epoch]), len(self) // self.recipe.passes * self.batch_size
+        order = np.concatenate([shuffler.permutation(len(self.dataset))[:used] for _ in range(self.recipe.passes)])
         share = self.batch_size // shards
         # Batches are made ahead on threads, since Pillow and numpy release the interpreter while they work.
         threads = DECODING_THREADS if self.recipe.random_resize else 1
@@ -56,8 +73,8 @@ class TrainingBatches:
 
     def _make(self, indices: NDArray[np.int64], random: np.random.Generator) -> Batch:
         if self.recipe.random_resize:
-            pictures = map(self.dataset.picture, indices)
-            pixels = np.stack([augment.random_resize(picture, self.preprocess, random) for picture in pictures])
+            smallest, pictures = self.recipe.smallest_crop, map(self._picture, indices)
+            pixels = np.stack([augment.random_resize(each, self.preprocess, random, smallest) for each in pictures])
         else:
             pixels = _fitted(self.dataset, indices, self.preprocess)
         if self.recipe.shift:
@@ -65,6 +82,18 @@ class TrainingBatches:
         if self.recipe.flip:
             pixels = augment.flip(pixels, random)
         return torch.from_numpy(self.preprocess.normalize(pixels)), torch.from_numpy(self.dataset.labels[indices])
+
+    def _picture(self, index: int) -> Image.Image:
+        """No larger than the smallest crop needs, and kept while there is room: a large photo decodes slowly."""
+        if index in self._reduced:
+            return self._reduced[index]
+        picture = self.dataset.picture(index)
+        factor = math.sqrt(picture.width * picture.height * self.recipe.smallest_crop / math.prod(self.preprocess.size))
+        picture = picture.reduce(max(int(factor), 1))
+        if self._reduced_bytes < MAX_CACHE_BYTES:
+            self._reduced[index] = picture
+            self._reduced_bytes += 4 * picture.width * picture.height
+        return picture
 
 
 def evaluation_batches(dataset: Dataset, preprocess: Preprocess, batch_size: int) -> Iterator[Batch]:

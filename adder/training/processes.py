@@ -5,6 +5,7 @@ import gc
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
+from datetime import timedelta
 from importlib import import_module
 from typing import Any, TypeVar
 
@@ -16,12 +17,20 @@ from adder_runtime.errors import CheckError, InputError
 
 T = TypeVar("T")
 
+PATIENCE = timedelta(days=1)  # the others wait while the leader converts or scores, and NCCL allows 10 minutes
+
 
 @dataclass(frozen=True)
 class Processes:
     device: torch.device
     rank: int = 0
     count: int = 1
+
+    @property
+    def has_fast_bfloat16(self) -> bool:
+        if self.device.type == "cuda":
+            return torch.cuda.is_bf16_supported(including_emulation=False)
+        return self.device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
     def synchronised(self, model: nn.Module) -> nn.Module:
         return model if self.count == 1 else DistributedDataParallel(model)
@@ -61,7 +70,7 @@ def join_processes(device_name: str | None) -> Processes:
         torch.cuda.set_device(device)
     if not distributed.is_initialized():
         import_module("torch.distributed.nn")  # imported later, its default arguments would keep the group alive
-        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+        distributed.init_process_group("nccl" if device.type == "cuda" else "gloo", timeout=PATIENCE)
         atexit.register(_leave_group)
     return Processes(device, distributed.get_rank(), distributed.get_world_size())
 

@@ -1,4 +1,4 @@
-"""Training recipes: each paper's own, and two that learn faster with Muon."""
+"""Training recipes: each paper's own, two that learn faster with Muon, and one for pretrained networks."""
 
 import math
 from collections.abc import Mapping
@@ -18,10 +18,12 @@ class Recipe:
     """The defaults are the AdderNet paper's for CIFAR."""
 
     epochs: int = 400
+    passes: int = 1  # over the data in each epoch
     batch_size: int = 256  # over all processes together
-    optimizer: Literal["sgd", "muon"] = "sgd"
+    optimizer: Literal["sgd", "muon", "adam"] = "sgd"  # adam's rate is a share of each weight's size
     learning_rate: float = 0.1
     schedule: Literal["cosine", "steps"] = "cosine"
+    warmup: float = 0.0  # the share of the run over which the rate rises from 0
     momentum: float = 0.9
     weight_decay: float = 5e-4
     eta: float = DEFAULT_ETA
@@ -29,18 +31,34 @@ class Recipe:
     shift: int = 4  # pad by this many black pixels, and crop at random
     flip: bool = True
     random_resize: bool = False  # ImageNet's crop of random area and shape
+    smallest_crop: float = 0.08  # its least share of the area
+    label_smoothing: float = 0.0
     test_share: float = TEST_SHARE  # of each class, set aside where the data has no test split
     holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
+    tolerance: float = 0.0  # points by which a later epoch may trail on them, and still be the best
     precision: Literal["float32", "bfloat16"] = "float32"
     bits: int = 0  # from 4 to 8, adder layers round as they will when quantized
+    weight_bits: int = 0  # 2 also rounds their weights to four levels
     teacher_weight: float = 0.9  # the teacher's share of the loss
     teacher_temperature: float = 4.0
+    feature_weight: float = 0.0  # of the distance to the teacher's last feature map
+    cnn_epochs: int = 0  # before a pretrained network is converted
+    remove: float = 0.9  # the share of its multiplications that the conversion aims to remove
 
     def __post_init__(self) -> None:
         for name, valid, expected in (
             ("epochs", 1 <= self.epochs <= 100_000, "from 1 to 100,000"),
             ("batch_size", self.batch_size >= 2, "at least 2, for batch norm"),
-            ("optimizer", self.optimizer in ("sgd", "muon"), "sgd or muon"),
+            ("optimizer", self.optimizer in ("sgd", "muon", "adam"), "sgd, muon or adam"),
+            ("passes", 1 <= self.passes <= 1000, "from 1 to 1,000"),
+            ("warmup", 0 <= self.warmup < 1, "from 0 to under 1"),
+            ("smallest_crop", 0 < self.smallest_crop <= 1, "above 0 and at most 1"),
+            ("label_smoothing", 0 <= self.label_smoothing < 1, "from 0 to under 1"),
+            ("tolerance", 0 <= self.tolerance <= 100, "from 0 to 100"),
+            ("weight_bits", self.weight_bits in (0, 2), "2, or 0 for as many as the inputs have"),
+            ("feature_weight", 0 <= self.feature_weight < math.inf, "0 or more"),
+            ("cnn_epochs", 0 <= self.cnn_epochs <= 100_000, "from 0 to 100,000"),
+            ("remove", 0 <= self.remove <= 1, "from 0 to 1"),
             ("learning_rate", 0 < self.learning_rate < 1e30, "positive and finite"),
             ("schedule", self.schedule in ("cosine", "steps"), "cosine or steps"),
             ("momentum", 0 <= self.momentum < 1, "from 0 to under 1"),
@@ -84,8 +102,23 @@ class Recipe:
         }
         return ", ".join(change for change, used in changes.items() if used) or "none"
 
+    def for_cnn(self) -> "Recipe":
+        """How a pretrained network is fitted to the classes, before this recipe trains its AdderNet."""
+        return replace(
+            self,
+            epochs=max(self.cnn_epochs, 1),
+            learning_rate=self.learning_rate * CNN_RATE,
+            label_smoothing=CNN_SMOOTHING,
+            bits=0,
+            weight_bits=0,
+            feature_weight=0,
+            teacher_weight=0.5,
+        )
+
     def rate_at(self, progress: float) -> float:
         """The learning rate when this fraction of the run is done."""
+        if progress < self.warmup:
+            return self.rate_at(self.warmup) * (0.1 + 0.9 * progress / self.warmup)
         if self.schedule == "cosine":
             return self.learning_rate * _cosine(progress)
         # The Adams paper's steps at epochs 40, 160 and 180 of 240. It leaves the last decay open: ours is a cosine.
@@ -94,8 +127,21 @@ class Recipe:
         return self.learning_rate / 10 * _cosine(max(0, 4 * progress - 3))
 
 
-DEFAULT_RECIPE = "short"
+DEFAULT_RECIPE, PRETRAINED_RECIPE = "short", "pretrained"
+CNN_RATE, CNN_SMOOTHING = 0.5, 0.1
 RECIPES = {
+    PRETRAINED_RECIPE: Recipe(
+        epochs=6,
+        cnn_epochs=3,
+        batch_size=32,
+        optimizer="adam",
+        learning_rate=0.02,
+        warmup=0.05,
+        weight_decay=0,
+        smallest_crop=0.3,
+        teacher_weight=0.5,
+        teacher_temperature=2,
+    ),
     DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128, optimizer="muon"),
     "muon-cifar": Recipe(epochs=64, batch_size=128, optimizer="muon", learning_rate=0.25, weight_decay=4e-4, eta=0.05),
     "addernet-mnist": Recipe(epochs=50, shift=0, flip=False),
@@ -108,12 +154,15 @@ _MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
 
 
 def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = False) -> Recipe:
-    """A named recipe as it is, or the default one fitted to the data and to pictures of this side."""
+    """A named recipe as it is, or a default one fitted to the data and to pictures of this side."""
     if name not in RECIPES:
         raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
     recipe = RECIPES[name]
+    if name == PRETRAINED_RECIPE:
+        return _fitted_to_size(recipe, dataset, side)
     if name != DEFAULT_RECIPE:
         return recipe
+    holdout = min(len(dataset) // 10, 1000) if len(dataset) >= 100 else 0
     large = side >= 128
     return replace(
         recipe,
@@ -123,7 +172,26 @@ def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = Fa
         shift=0 if large else side // (8 if dataset.kind in _MIRRORABLE else 16),
         random_resize=large,
         flip=dataset.kind in _MIRRORABLE,  # a mirror changes the class of a letter or an arrow
-        holdout=min(len(dataset) // 10, 1000) if len(dataset) >= 1000 else 0,  # a handful would choose by luck
+        holdout=holdout,
+        tolerance=100 if 0 < holdout < 100 else 0,  # a handful would choose by luck
+    )
+
+
+def _fitted_to_size(recipe: Recipe, dataset: Dataset, side: int) -> Recipe:
+    """Small sets get several passes in an epoch, and large ones fewer epochs."""
+    holdout = min(len(dataset) // 10, 200) if len(dataset) >= 20 else 0
+    steps = max((len(dataset) - holdout) // recipe.batch_size, 1)
+    epochs = min(max(round(1500 / steps), 2), recipe.epochs)
+    return replace(
+        recipe,
+        epochs=epochs,
+        cnn_epochs=epochs // 2,
+        passes=min(max(round(32 / steps), 1), 5),
+        shift=0 if side >= 64 else side // 16,
+        random_resize=side >= 64,
+        flip=dataset.kind in _MIRRORABLE,
+        holdout=holdout,
+        tolerance=round(min(60 / math.sqrt(holdout or 1), 100), 1),  # two standard errors, at a score of 90
     )
 
 

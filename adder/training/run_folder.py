@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from adder.training.progress import Stage
 from adder.training.settings import Settings
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, atomic_output
@@ -23,6 +24,7 @@ class Epoch:
     holdout_top1: float | None
     seconds: float
     k: dict[str, float]
+    stage: Stage = "training"
 
 
 class RunFolder:
@@ -31,13 +33,15 @@ class RunFolder:
         self.settings = self.path / "settings.json"
         self.last = self.path / "last.pt"
         self.best = self.path / "best.pt"
+        self.cnn = self.path / "cnn.pt"
+        self.next_cnn = self.path / ".cnn.next.pt"  # while an earlier run is still whole
         self.metrics = self.path / "metrics.json"
         self.plot = self.path / "metrics.png"
         self._lock: int | None = None
 
     @property
     def files(self) -> tuple[Path, ...]:
-        return self.last, self.best, self.metrics, self.plot, self.settings
+        return self.last, self.best, self.cnn, self.metrics, self.plot, self.settings
 
     def check_unused(self, overwrite: bool) -> None:
         if self.path.exists() and not self.path.is_dir():
@@ -64,8 +68,10 @@ class RunFolder:
 
     def take_over(self, settings: Settings) -> None:
         """End an earlier run here, whose best.pt has just been replaced. At no moment can a mix of the two resume."""
-        for file in (self.last, self.metrics, self.plot):
+        for file in (self.last, self.cnn, self.metrics, self.plot):
             file.unlink(missing_ok=True)
+        if settings.converts:
+            self.next_cnn.replace(self.cnn)
         self.write_settings(settings)
 
     def read_settings(self) -> Settings:
@@ -77,8 +83,8 @@ class RunFolder:
     def write_settings(self, settings: Settings) -> None:
         _write_json(self.settings, asdict(settings))
 
-    def write_metrics(self, history: list[Epoch], test_top1: float | None = None) -> None:
-        _write_json(self.metrics, {"test_top1": test_top1, "epochs": [asdict(epoch) for epoch in history]})
+    def write_metrics(self, history: list[Epoch], **facts: Any) -> None:
+        _write_json(self.metrics, {**facts, "epochs": [asdict(epoch) for epoch in history]})
 
 
 def _write_json(path: Path, content: Any) -> None:

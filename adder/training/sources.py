@@ -3,14 +3,19 @@
 from collections.abc import Mapping
 from pathlib import Path
 
+from adder import timm_models
+from adder.adaptive_rate import AdderLayer
 from adder.checkpoint import Checkpoint, load_model
 from adder.checkpoint.reading import read_file
 from adder.models.resnet import Shortcut
-from adder.network import is_factory
+from adder.network import Network, is_factory
+from adder.training.teachers import OnnxModel
 from adder_runtime.data.dataset import digest
 from adder_runtime.errors import InputError
-from adder_runtime.files import StrPath
+from adder_runtime.files import StrPath, kind_of
 from adder_runtime.ready import resolve_checkpoint
+
+DEFAULT_NETWORK = "resnet18.tv_in1k"
 
 
 def load_start(name: StrPath, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:
@@ -18,9 +23,29 @@ def load_start(name: StrPath, arch: str | None, shortcut: Shortcut | None) -> Ch
     return load_model(resolve_checkpoint(name), arch, shortcut)
 
 
+def load_pretrained(name: StrPath | None, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:
+    """A CNN: a checkpoint, one of timm's by name, or else the default."""
+    if name is not None and _is_file_name(name):
+        cnn = load_start(name, arch, shortcut)
+        if any(isinstance(module, AdderLayer) for module in cnn.model.modules()):
+            raise InputError(f"{name} is an AdderNet already: fine-tune it with --init")
+        return cnn
+    if arch or shortcut:
+        raise InputError(f"--arch and --shortcut do not apply to {name or DEFAULT_NETWORK}, which timm builds")
+    arch = timm_models.timm_arch(str(name or DEFAULT_NETWORK))
+    model, preprocess, class_names = timm_models.download(arch)
+    return Checkpoint(model, Network(arch, "conv"), preprocess, class_names, {"downloaded": True})
+
+
 def load_teacher(name: StrPath, teacher_arch: str | None, student_arch: str | None) -> Checkpoint:
     """A teacher that was trained from the student's own factory needs no `teacher_arch`."""
+    if not _is_file_name(name):
+        return load_pretrained(name, None, None)
     path = resolve_checkpoint(name)
+    if path.is_file() and kind_of(path) != "checkpoint" and path.suffix.lower() in (".onnx", ".ort"):
+        model = OnnxModel(path)
+        info = model.session.info
+        return Checkpoint(model, Network(path.name), info.preprocess, info.class_names, info.provenance or {})
     if teacher_arch is None and (factory := _factory_of(path)):
         if Path(student_arch or "").name != factory:
             raise InputError(
@@ -38,7 +63,14 @@ def weights_fingerprint(checkpoint: Checkpoint | None) -> str | None:
     """Tells one model from another, wherever its file lies."""
     if checkpoint is None:
         return None
+    if isinstance(checkpoint.model, OnnxModel):
+        return checkpoint.model.fingerprint
     return f"{digest(*(weight.detach().float().numpy() for weight in checkpoint.model.parameters())):016x}"
+
+
+def _is_file_name(name: StrPath) -> bool:
+    path = resolve_checkpoint(name)
+    return path.exists() or path.suffix.lower() in (".pt", ".pth", ".ckpt", ".bin", ".safetensors", ".onnx", ".ort")
 
 
 def _factory_of(path: Path) -> str | None:

@@ -3,20 +3,26 @@
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import cross_entropy
 
 from adder.batch_norm import refresh_batch_norm
+from adder.conversion.modules import Converted, as_convolutions
+from adder.conversion.optimizer import RelativeAdam
 from adder.low_bit import choose_levels
 from adder.models.resnet import shortcut_coefficients
 from adder.muon import Muon
 from adder.training.batches import TrainingBatches, evaluation_batches
-from adder.training.distillation import distillation_loss
+from adder.training.features import last_feature_map, outputs_of
+from adder.training.losses import Loss, Outputs, RecipeLoss
 from adder.training.processes import Processes
+from adder.training.progress import Clock, Stage
+from adder.training.recipes import Recipe
 from adder.training.run_folder import Epoch
 from adder_runtime.data import Dataset
 from adder_runtime.errors import CheckError, InputError
@@ -25,29 +31,51 @@ REFRESH_PICTURES = 2048
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "muon": Muon}
 
 
-@dataclass(frozen=True)
-class Progress:
-    """Reported after each step. `step` and `steps` count over the whole run, and `loss` is this step's."""
-
-    epoch: int
-    epochs: int
-    step: int
-    steps: int
-    loss: float
-
-
 class Trainer:
     def __init__(
-        self, model: nn.Module, batches: TrainingBatches, processes: Processes, teacher: nn.Module | None = None
+        self,
+        model: nn.Module,
+        batches: TrainingBatches,
+        processes: Processes,
+        teacher: nn.Module | None = None,
+        recipe: Recipe | None = None,
+        loss: Loss | None = None,
+        stage: Stage = "training",
     ) -> None:
         if batches.batch_size < 2 * processes.count:
             raise InputError(f"{processes.count} processes need a batch of at least {2 * processes.count} pictures")
         self.model = model.to(processes.device)
         self.teacher = None if teacher is None else teacher.to(processes.device).eval()
         self.batches = batches
-        self.recipe = batches.recipe
+        self.recipe = recipe or batches.recipe
+        self.loss = loss or RecipeLoss(self.recipe)
+        self.stage = stage
         self.processes = processes
         self._synchronised = processes.synchronised(model)
+        self._by_signs = self.recipe.optimizer == "adam" and any(isinstance(m, Converted) for m in model.modules())
+        self._feature_maps = self._find_feature_maps() if loss or self.recipe.feature_weight else (None, None)
+        self.optimizer = self._make_optimizer()
+
+    def _find_feature_maps(self) -> tuple[nn.Module | None, nn.Module | None]:
+        images = next(self.batches.spare(2))[0][:2].to(self.processes.device)
+        ours, theirs = (
+            last_feature_map(self.model, images),
+            None if self.teacher is None else last_feature_map(self.teacher, images),
+        )
+        if self.teacher is not None and self.recipe.feature_weight:
+            with torch.no_grad():
+                found = [
+                    self._outputs(m.eval(), tap, images).features
+                    for m, tap in ((self.model, ours), (self.teacher, theirs))
+                ]
+            if found[0] is not None and found[1] is not None and found[0].shape != found[1].shape:
+                raise InputError("feature_weight needs a teacher whose last feature map has the shape of the student's")
+        return ours, theirs
+
+    def _make_optimizer(self) -> torch.optim.Optimizer:
+        model = self.model
+        if self.recipe.optimizer == "adam":
+            return RelativeAdam(model, self.recipe.learning_rate, self.recipe.weight_decay)
         # Decay would pull k to 0, which is the plain network under Adams but not under LM.
         coefficients = shortcut_coefficients(model).values()
         undecayed = set(map(id, coefficients))
@@ -55,16 +83,27 @@ class Trainer:
             {"params": [parameter for parameter in model.parameters() if id(parameter) not in undecayed]},
             {"params": list(coefficients), "weight_decay": 0},
         ]
-        self.optimizer = OPTIMIZERS[self.recipe.optimizer](
+        return OPTIMIZERS[self.recipe.optimizer](
             groups, self.recipe.learning_rate, momentum=self.recipe.momentum, weight_decay=self.recipe.weight_decay
         )
+
+    def progress(self, history: list[Epoch]) -> dict[str, Any]:
+        """What `restore` needs, beside the weights."""
+        return {"optimizer": self.optimizer.state_dict(), "history": [asdict(epoch) for epoch in history]}
+
+    def restore(self, progress: Any, source: Path) -> list[Epoch]:
+        try:
+            self.optimizer.load_state_dict(progress["optimizer"])
+            return [Epoch(**epoch) for epoch in progress["history"]]
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise InputError(f"cannot resume: {source} is not a checkpoint that this run wrote as its last") from error
 
     def start_rounding(self) -> None:
         """Every process searches on the same batch, and so finds the same levels."""
         ((images, _),) = self.batches.epoch(0, 0, self.processes.count, 1)
         choose_levels(self.model, images.to(self.processes.device), self.recipe.bits)
 
-    def train_epoch(self, epoch: int, holdout: Dataset | None, report: Callable[[Progress], None] | None) -> Epoch:
+    def train_epoch(self, epoch: int, holdout: Dataset | None, clock: Clock) -> Epoch:
         """Train through `epoch`, counted from 1, and leave the model with fresh batch-norm statistics."""
         started = time.perf_counter()
         torch.manual_seed((self.batches.seed * 1_000_003 + epoch) * self.processes.count + self.processes.rank)
@@ -79,8 +118,7 @@ class Trainer:
                 raise CheckError(f"the loss became {loss} in epoch {epoch}")
             losses += loss
             hits += hit_rate
-            if report:
-                report(Progress(epoch, self.recipe.epochs, step + 1, steps, loss))
+            clock.tick(self.stage, epoch, self.recipe.epochs, step + 1, steps, loss)
         holdout_top1 = self.processes.on_leader(lambda: self._settle(epoch, holdout))
         return Epoch(
             epoch=epoch,
@@ -90,6 +128,7 @@ class Trainer:
             holdout_top1=holdout_top1,
             seconds=round(time.perf_counter() - started, 2),
             k={name: k.item() for name, k in shortcut_coefficients(self.model).items()},
+            stage=self.stage,
         )
 
     def step(self, images: Tensor, labels: Tensor, learning_rate: float) -> tuple[float, float]:
@@ -98,18 +137,16 @@ class Trainer:
         images, labels = images.to(device), labels.to(device)
         with torch.autocast(device.type, torch.bfloat16, enabled=self.recipe.precision == "bfloat16"):
             with torch.no_grad():
-                teacher_logits = None if self.teacher is None else self.teacher(images)
-            logits = self._synchronised(images).float()
-        if teacher_logits is None:
-            loss = cross_entropy(logits, labels)
-        else:
-            loss = distillation_loss(logits, teacher_logits, labels, self.recipe)
+                taught = None if self.teacher is None else self._outputs(self.teacher, self._feature_maps[1], images)
+            with as_convolutions(self.model) if self._by_signs else nullcontext():
+                outputs = self._outputs(self._synchronised, self._feature_maps[0], images)
+        loss = self.loss(outputs, labels, taught)
         self.optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         for group in self.optimizer.param_groups:
             group["lr"] = learning_rate
         self.optimizer.step()
-        hit_rate = (logits.argmax(1) == labels).float().mean()
+        hit_rate = (outputs.logits.argmax(1) == labels).float().mean()
         mean_loss, mean_hit_rate = self.processes.mean(torch.stack([loss.detach(), hit_rate])).tolist()
         return mean_loss, mean_hit_rate
 
@@ -123,10 +160,16 @@ class Trainer:
         )
         return 100 * hits / len(dataset)
 
+    @staticmethod
+    def _outputs(model: nn.Module, feature_map: nn.Module | None, images: Tensor) -> Outputs:
+        with outputs_of(feature_map) as features:
+            return Outputs(model(images).float(), features[-1])
+
     def _settle(self, epoch: int, holdout: Dataset | None) -> float | None:
-        # Epoch 0 is never trained on, and its share of a batch is what one process has the memory for.
-        steps = math.ceil(REFRESH_PICTURES * self.processes.count / self.batches.batch_size)
-        refresh_batch_norm(self.model, self.batches.epoch(0, 0, self.processes.count, steps))
+        pictures = min(REFRESH_PICTURES, len(self.batches) * self.batches.batch_size)
+        if epoch < self.recipe.epochs:  # these statistics serve only a passing score
+            pictures = min(pictures, max(len(self.batches) * self.batches.batch_size // 16, 256))
+        refresh_batch_norm(self.model, self.batches.spare(pictures, self.processes.count))
         if not all(tensor.isfinite().all() for tensor in self.model.state_dict().values()):
             raise CheckError(f"the weights became NaN or infinite in epoch {epoch}")
         return None if holdout is None else self.top1(holdout)

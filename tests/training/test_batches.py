@@ -7,7 +7,7 @@ from PIL import Image
 
 from adder.training import RECIPES, Recipe, augment, batches
 from adder.training.batches import TrainingBatches, evaluation_batches
-from adder.training.distillation import distillation_loss
+from adder.training.losses import Outputs, RecipeLoss
 from adder.training.recipes import choose_recipe
 from adder_runtime.data import ArrayDataset
 from adder_runtime.errors import InputError
@@ -102,5 +102,5 @@ def test_a_bad_override_is_named(name, value):
 def test_distillation_loss_worked_by_hand():
     # At temperature 2 the teacher says (3/4, 1/4) and the student (1/2, 1/2).
     teacher, recipe = torch.tensor([[2 * np.log(3), 0]]), Recipe(teacher_weight=0.25, teacher_temperature=2)
-    loss = distillation_loss(torch.zeros(1, 2), teacher, torch.tensor([1]), recipe)
+    loss = RecipeLoss(recipe)(Outputs(torch.zeros(1, 2)), torch.tensor([1]), Outputs(teacher))
     assert loss.item() == pytest.approx(0.25 * 4 * (0.75 * np.log(1.5) + 0.25 * np.log(0.5)) + 0.75 * np.log(2))

@@ -238,7 +238,7 @@ def test_a_teacher_of_unknown_preprocessing_is_refused(adderctl, tmp_path):
     Checkpoint(sample.model, sample.network).save(tmp_path / "unknown.pt")
     command = ["train", "--arch", "resnet8", "--data", "digits", "--teacher", tmp_path / "unknown.pt"]
     done = adderctl(*command, "-o", tmp_path / "run")
-    assert (done.status, "the teacher takes" in done.err) == (2, True)
+    assert (done.status, "does not say how its pictures" in done.err) == (2, True)
 
 
 def test_a_teacher_of_other_classes_is_refused(adderctl, tmp_path):
@@ -391,7 +391,6 @@ def test_resuming_refuses_another_teacher_or_one_changed_picture(adderctl, few, 
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        ("--data digits", "--arch"),
         ("--arch resnet8", "--data"),
         ("--resume", "no run to resume"),
         ("--arch resnet9 --data digits", "unknown architecture"),
@@ -399,7 +398,7 @@ def test_resuming_refuses_another_teacher_or_one_changed_picture(adderctl, few, 
         ("--arch resnet8 --data digits --recipe fast", "unknown recipe"),
         ("--arch resnet8 --data digits --set holdout=5000", "cannot hold out"),
         ("--arch resnet8 --data digits --set flip", "flip takes"),
-        ("--arch resnet8 --data digits --set optimizer=adam", "sgd or muon"),
+        ("--arch resnet8 --data digits --set optimizer=lion", "sgd, muon or adam"),
         ("--arch resnet8 --data digits --device abacus", "cannot use the device"),
         ("--arch resnet8 --data digits --seed -1", "seed"),
         ("--arch resnet8 --data digits --size 100000", "size"),

@@ -1,18 +1,15 @@
 """adderctl train"""
 
 import shlex
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import closing
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Literal
 
 import typer
 
 from adder_cli.options import Json, Threads
-from adder_cli.output import Advance, Output
-
-if TYPE_CHECKING:
-    from adder.training import Epoch, Progress
+from adder_cli.output import Output
+from adder_cli.training_display import TrainingDisplay, percent
 
 
 def _option(metavar: str, help: str, *names: str) -> object:
@@ -23,19 +20,32 @@ def train(
     run: Annotated[Path, _option("RUN", "The folder for settings, checkpoints and metrics.", "--output", "-o")],
     arch: Annotated[
         str | None,
-        _option("NAME", "lenet5, vgg-small, resnet8, 14, 20, 32, 44, 56, 110, 18 or 50; or module:factory.", "--arch"),
+        _option(
+            "NAME",
+            "Train from scratch: lenet5, vgg-small, resnet8, 14, 20, 32, 44, 56, 110, 18 or 50; or module:factory.",
+            "--arch",
+        ),
     ] = None,
     data: Annotated[
         str | None, _option("DATA", "A dataset's name, a folder of class folders, or an .npz file.", "--data")
     ] = None,
-    layer: Annotated[Literal["adder", "conv"] | None, typer.Option(help="The layer kind; adder if not given.")] = None,
+    pretrained: Annotated[
+        str | None,
+        _option(
+            "NAME", "The CNN to start from: a timm model or a checkpoint. Without --arch, resnet18.tv_in1k.", "--from"
+        ),
+    ] = None,
+    layer: Annotated[
+        Literal["adder", "conv"] | None, typer.Option(help="The layer kind; adder if not given. conv stops at the CNN.")
+    ] = None,
     shortcut: Annotated[
         Literal["plain", "adams", "lm"] | None, typer.Option(help="A ResNet's shortcuts; plain if not given.")
     ] = None,
     recipe: Annotated[
         str | None,
         _option(
-            "NAME", "short (the default), muon-cifar, addernet-mnist, addernet-cifar, addernet-imagenet or adams-cifar."
+            "NAME",
+            "pretrained or short (the defaults), muon-cifar, adams-cifar, or addernet-mnist, -cifar or -imagenet.",
         ),
     ] = None,
     epochs: Annotated[int | None, _option("N", "Override the recipe's epochs.")] = None,
@@ -56,9 +66,14 @@ def train(
         Path | None, _option("CHECKPOINT", "Start from these weights, or from a ready model's, to fine-tune them.")
     ] = None,
     bits: Annotated[
-        int | None, _option("N", "With --init: fine-tune for quantizing to this many bits, 4 to 8.")
+        int | None, _option("N", "Fine-tune for quantizing to this many bits, 4 to 8. Not from scratch.")
     ] = None,
-    teacher: Annotated[Path | None, _option("CHECKPOINT", "Also learn from this model's predictions.")] = None,
+    weight_bits: Annotated[
+        int | None, _option("N", "2 fine-tunes for 2-bit weights, with 4-bit inputs unless --bits says otherwise.")
+    ] = None,
+    teacher: Annotated[
+        str | None, _option("MODEL", "Also learn from this checkpoint, ONNX file or timm model.")
+    ] = None,
     teacher_arch: Annotated[
         str | None, _option("NAME", "The teacher's MODULE:FACTORY, where it is not the student's.")
     ] = None,
@@ -68,7 +83,7 @@ def train(
     threads: Threads = None,
     as_json: Json = False,
 ) -> None:
-    """Train a classifier, and write RUN/best.pt and RUN/last.pt."""
+    """Train a classifier, and write RUN/best.pt. It starts from a pretrained network unless --arch is given."""
     import torch
 
     from adder import training
@@ -76,7 +91,13 @@ def train(
 
     if threads:
         torch.set_num_threads(threads)
-    named = {"epochs": epochs, "batch_size": batch_size, "learning_rate": learning_rate, "bits": bits}
+    named = {
+        "epochs": epochs,
+        "batch_size": batch_size,
+        "learning_rate": learning_rate,
+        "bits": bits,
+        "weight_bits": weight_bits,
+    }
     overrides: dict[str, object] = dict(change.partition("=")[::2] for change in changes or ())
     request = training.Request(
         arch=arch,
@@ -90,6 +111,7 @@ def train(
         preprocess=preprocess,
         init=init,
         teacher=teacher,
+        pretrained=pretrained,
         teacher_arch=teacher_arch,
     )
     if not is_leader():
@@ -97,16 +119,16 @@ def train(
         return
     output = Output(as_json)
     try:
-        with _progress_bar(output) as on_step:
+        with closing(TrainingDisplay(output)) as display:
             result = training.train(
                 request,
                 run,
                 resume=resume,
                 overwrite=overwrite,
                 device=device,
-                on_step=on_step,
+                on_step=display.on_step,
                 notify=output.note,
-                on_epoch=lambda epoch: output.note(_describe(epoch)),
+                on_epoch=display.on_epoch,
             )
     except KeyboardInterrupt:
         output.note(f"Stopped. To go on: adderctl train --resume -o {shlex.quote(str(run))}")
@@ -115,32 +137,11 @@ def train(
     output.facts(
         {
             "best checkpoint": f"{result.best} (epoch {result.best_epoch} of {len(result.epochs)})",
-            "held-out top-1": _percent(result.holdout_top1),
-            "test top-1": _percent(result.test_top1),
+            "held-out top-1": percent(result.holdout_top1),
+            "test top-1": percent(result.test_top1),
+            "the CNN's test top-1": percent(result.cnn_test_top1),
+            "the CNN's held-out top-1": percent(result.cnn_holdout_top1) if result.cnn_test_top1 is None else None,
+            "the CNN": result.cnn,
+            "multiplications removed": percent(result.multiplications_removed and 100 * result.multiplications_removed),
         }
     )
-
-
-@contextmanager
-def _progress_bar(output: Output) -> Iterator[Callable[["Progress"], None]]:
-    """The bar opens at the first step, when the length of the run is known."""
-    advance: Advance | None = None
-    with ExitStack() as stack:
-
-        def on_step(progress: "Progress") -> None:
-            nonlocal advance
-            if advance is None:
-                advance = stack.enter_context(output.progress("training", progress.steps - progress.step + 1))
-            advance(note=f"epoch {progress.epoch}/{progress.epochs}, loss {progress.loss:.3f}")
-
-        yield on_step
-
-
-def _describe(epoch: "Epoch") -> str:
-    held_out = "" if epoch.holdout_top1 is None else f", held out {_percent(epoch.holdout_top1)}"
-    training = f"loss {epoch.loss:.3f}, training {_percent(epoch.train_top1)}"
-    return f"epoch {epoch.epoch}: {training}{held_out}, {epoch.seconds:.1f} s"
-
-
-def _percent(value: float | None) -> str | None:
-    return None if value is None else f"{value:.2f}%"

@@ -43,7 +43,7 @@ def trace_dataflow(model: nn.Module) -> Dataflow:
     return flow
 
 
-class _Tracer(fx.Tracer):
+class LayerTracer(fx.Tracer):
     def __init__(self, shallow: bool) -> None:
         super().__init__()
         self.shallow = shallow
@@ -76,7 +76,7 @@ def _trace(module: nn.Module, shallow: bool) -> fx.Graph | None:
         parameter.name: parameter.default for parameter in parameters if parameter.default is not parameter.empty
     }
     try:
-        return _Tracer(shallow).trace(module, defaults)
+        return LayerTracer(shallow).trace(module, defaults)
     except Exception:  # control flow on a tensor's value, and whatever else a forward does to a proxy
         return None
 
