@@ -37,6 +37,7 @@ class Recipe:
     holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
     tolerance: float = 0.0  # points by which a later epoch may trail on them, and still be the best
     precision: Literal["float32", "bfloat16"] = "float32"
+    fast_gradient: bool = False  # on a CPU, adder layers compute the gradient of their input on bytes
     bits: int = 0  # from 4 to 8, adder layers round as they will when quantized
     weight_bits: int = 0  # 2 also rounds their weights to four levels
     teacher_weight: float = 0.9  # the teacher's share of the loss
@@ -141,9 +142,12 @@ RECIPES = {
         smallest_crop=0.3,
         teacher_weight=0.5,
         teacher_temperature=2,
+        fast_gradient=True,
     ),
-    DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128, optimizer="muon"),
-    "muon-cifar": Recipe(epochs=64, batch_size=128, optimizer="muon", learning_rate=0.25, weight_decay=4e-4, eta=0.05),
+    DEFAULT_RECIPE: Recipe(epochs=30, batch_size=128, optimizer="muon", fast_gradient=True),
+    "muon-cifar": Recipe(
+        epochs=64, batch_size=128, optimizer="muon", learning_rate=0.25, weight_decay=4e-4, eta=0.05, fast_gradient=True
+    ),
     "addernet-mnist": Recipe(epochs=50, shift=0, flip=False),
     "addernet-cifar": Recipe(),
     "addernet-imagenet": Recipe(epochs=150, weight_decay=1e-4, shift=0, random_resize=True),

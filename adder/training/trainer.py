@@ -11,6 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from adder.adaptive_rate import AdderLayer
 from adder.batch_norm import refresh_batch_norm
 from adder.conversion.modules import Converted, as_convolutions
 from adder.conversion.optimizer import RelativeAdam
@@ -51,6 +52,13 @@ class Trainer:
         self.loss = loss or RecipeLoss(self.recipe)
         self.stage = stage
         self.processes = processes
+        for module in model.modules():
+            if isinstance(module, AdderLayer):
+                module.fast_gradient = self.recipe.fast_gradient or getattr(module, "fast_gradient", False)
+                module.moves_running_mean = False  # each epoch ends with a refresh
+        self._in_bfloat16 = self.recipe.precision == "bfloat16"
+        # A CNN runs two to three times as fast in bfloat16, and soft targets need no more bits.
+        self._teacher_in_bfloat16 = processes.has_fast_bfloat16 and teacher is not None and not _has_adders(teacher)
         self._synchronised = processes.synchronised(model)
         self._by_signs = self.recipe.optimizer == "adam" and any(isinstance(m, Converted) for m in model.modules())
         self._feature_maps = self._find_feature_maps() if loss or self.recipe.feature_weight else (None, None)
@@ -135,11 +143,14 @@ class Trainer:
         """One update. Returns the batch's loss, and the share of it that was judged right."""
         device = self.processes.device
         images, labels = images.to(device), labels.to(device)
-        with torch.autocast(device.type, torch.bfloat16, enabled=self.recipe.precision == "bfloat16"):
-            with torch.no_grad():
-                taught = None if self.teacher is None else self._outputs(self.teacher, self._feature_maps[1], images)
-            with as_convolutions(self.model) if self._by_signs else nullcontext():
-                outputs = self._outputs(self._synchronised, self._feature_maps[0], images)
+        with (
+            torch.no_grad(),
+            torch.autocast(device.type, torch.bfloat16, self._in_bfloat16 or self._teacher_in_bfloat16),
+        ):
+            taught = None if self.teacher is None else self._outputs(self.teacher, self._feature_maps[1], images)
+        by_signs = as_convolutions(self.model) if self._by_signs else nullcontext()
+        with torch.autocast(device.type, torch.bfloat16, self._in_bfloat16), by_signs:
+            outputs = self._outputs(self._synchronised, self._feature_maps[0], images)
         loss = self.loss(outputs, labels, taught)
         self.optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
@@ -173,3 +184,7 @@ class Trainer:
         if not all(tensor.isfinite().all() for tensor in self.model.state_dict().values()):
             raise CheckError(f"the weights became NaN or infinite in epoch {epoch}")
         return None if holdout is None else self.top1(holdout)
+
+
+def _has_adders(model: nn.Module) -> bool:
+    return any(isinstance(module, AdderLayer) for module in model.modules())

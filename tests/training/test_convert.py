@@ -97,8 +97,9 @@ def test_what_cannot_be_converted_is_left_and_reported(capsys):
     assert model.alias is model.forked
     assert model(torch.randn(2, 2, 3, 3))[1].shape == (2, 2, 3, 3)
     assert capsys.readouterr().err.splitlines() == [
-        "adder layers: 1 converted, with new weights; 11 left",
+        "adder layers: 2 converted, with new weights; 10 left",
         "  forked: converted, batch norm added",
+        "  line: converted, batch norm added",
         "  stem: left, a first layer",
         "  twice: left, it is called several times, and one added batch norm cannot serve them all",
         "  read: left, its weights are also used elsewhere",
@@ -109,7 +110,6 @@ def test_what_cannot_be_converted_is_left_and_reported(capsys):
         "  head: left, a last layer",
         "  other_head: left, a last layer",
         "  up: left, a ConvTranspose2d has no adder counterpart",
-        "  line: left, a Conv1d has no adder counterpart",
     ]
 
 

@@ -282,13 +282,15 @@ def test_a_factory_of_convolutions_is_recorded_as_such_and_can_teach(adderctl, f
 
 def test_training_opens_with_what_it_understood(adderctl, photos, tmp_path):
     command = ["train", "--arch", "resnet8", "--data", photos, "--size", 16, "--preprocess", "CIFAR-10", "--epochs", 1]
-    assert [" ".join(line.split()) for line in adderctl(*command, "-o", tmp_path / "run").err.splitlines()[:7]] == [
+    assert [" ".join(line.split()) for line in adderctl(*command, "-o", tmp_path / "run").err.splitlines()[:8]] == [
         f"training 16 pictures: {photos}/train",
         "2 classes: grün (8), red (8)",
         f"test 4 pictures: {photos}/val",
         "2 classes: grün (2), red (2)",
         "size 16x16, RGB",
         "augmentation shifts of up to 1 px",
+        "network resnet8, from scratch. Photos score far higher from a pretrained network: "
+        "leave out --arch, or name one with --from",
         "device cpu",
     ]
 
