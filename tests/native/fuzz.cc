@@ -158,10 +158,11 @@ class NodeMaker {
     add_input(x);
     add_input(y);
     add_input(y);
-    OrtValue& coefficients = add_input({kCoefficientCount, y[3]});
+    const int64_t rows = between(2, kCoefficientCount);
+    OrtValue& coefficients = add_input({rows, y[3]});
     for (int row : {kFirstWeight, kSecondWeight}) {
-      const size_t row_bytes = coefficients.bytes.size() / kCoefficientCount;
-      if (!data_.ConsumeBool()) std::fill_n(coefficients.bytes.begin() + row * row_bytes, row_bytes, 0);
+      const size_t row_bytes = coefficients.bytes.size() / rows;
+      if (row < rows && !data_.ConsumeBool()) std::fill_n(coefficients.bytes.begin() + row * row_bytes, row_bytes, 0);
     }
     if (!mean) add_input({x[3]});
     const int64_t weight_bits = product(y[3], depth, form.has_levels ? levels.size() / 2 : bits);

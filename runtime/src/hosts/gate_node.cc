@@ -8,7 +8,7 @@ namespace {
 class GateNode {
  public:
   void load(Reader& reader) {
-    channels_ = reader.float_rows(2, "coefficients", 3, coefficients_);
+    channels_ = reader.float_rows(2, "coefficients", 3, 3, coefficients_);
     const Tensor gates = reader.constant(3, "gates");
     if (reader.require(gates.is(256) && reader.all_finite(gates.data, 256), "'gates' must be 256 finite values")) {
       memcpy(gates_, gates.data, sizeof gates_);

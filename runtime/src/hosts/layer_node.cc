@@ -36,9 +36,9 @@ void LayerNode::load(Reader& reader) {
   spec.byte_output = form.byte_output;
   spec.branch = form.branch;
   spec.activation = form.activation;
-  const Tensor coefficients = reader.constant(kCoefficients, "coefficients");
-  spec.in_channels = spec.out_channels = spec.groups = coefficients.shape[1];
-  reader.require(coefficients.is(kCoefficientCount, spec.out_channels), "'coefficients' must be [6, output channels]");
+  Buffer coefficients;
+  spec.in_channels = spec.out_channels = spec.groups =
+      reader.float_rows(kCoefficients, "coefficients", kBias + 1, kCoefficientCount, coefficients);
   if (!spec.byte_output) {
     spec.min = reader.real("min");
     spec.max = reader.real("max");
@@ -88,13 +88,10 @@ void LayerNode::load(Reader& reader) {
     reader.require(activation.is(count) && reader.all_finite(activation.data, count), "'%s' must be %d finite values",
                    name, int(count));
   }
-  if (!reader.status() && reader.require(reader.all_finite(coefficients.data, kCoefficientCount * spec.out_channels),
-                                         "'coefficients' holds NaN or infinity")) {
-    reader.accept(layer_.prepare(
-        spec,
-        {weights.data, padding.data, static_cast<float*>(coefficients.data), static_cast<float*>(activation.data)},
-        reader.kernels()));
-  }
+  if (reader.status()) return;
+  const LayerConstants constants = {weights.data, padding.data, coefficients.data<float>(),
+                                    static_cast<float*>(activation.data)};
+  reader.accept(layer_.prepare(spec, constants, reader.kernels()));
 }
 
 void LayerNode::compute(Reader& reader) const {

@@ -6,7 +6,7 @@ namespace {
 
 class PlanesNode {
  public:
-  void load(Reader& reader) { channels_ = reader.float_rows(1, "coefficients", 2, coefficients_); }
+  void load(Reader& reader) { channels_ = reader.float_rows(1, "coefficients", 2, 2, coefficients_); }
 
   void compute(Reader& reader) const {
     const Tensor x = reader.input(0, "X");

@@ -58,12 +58,15 @@ Tensor Reader::constant(size_t index, const char* name) {
   return tensor(value, index, name);
 }
 
-int64_t Reader::float_rows(size_t index, const char* name, int64_t rows, Buffer& copy) {
+int64_t Reader::float_rows(size_t index, const char* name, int64_t least_rows, int64_t most_rows, Buffer& copy) {
   const Tensor values = constant(index, name);
-  const int64_t columns = values.shape[1];
-  if (!require(values.is(rows, columns) && columns > 0 && all_finite(values.data, rows * columns),
-               "'%s' must be [%d, channels] and finite", name, int(rows)) ||
-      !accept(copy.allocate_zeros(rows * columns * sizeof(float) + kSlackBytes) ? nullptr : kOutOfMemory)) {
+  const int64_t rows = values.shape[0], columns = values.shape[1];
+  const bool fits = values.rank == 2 && rows >= least_rows && rows <= most_rows && columns > 0;
+  if (!(least_rows == most_rows
+            ? require(fits, "'%s' must be [%d, channels]", name, int(most_rows))
+            : require(fits, "'%s' must be [%d to %d, channels]", name, int(least_rows), int(most_rows))) ||
+      !require(all_finite(values.data, rows * columns), "'%s' holds NaN or infinity", name) ||
+      !accept(copy.allocate_zeros(most_rows * columns * sizeof(float) + kSlackBytes) ? nullptr : kOutOfMemory)) {
     return 0;
   }
   memcpy(copy.data(), values.data, rows * columns * sizeof(float));

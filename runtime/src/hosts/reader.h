@@ -59,8 +59,9 @@ class Reader {
     require(valid, "attribute '%s' must be %d integers from %d to 2^24", name, int(kCount), int(least));
   }
   Tensor constant(size_t index, const char* name);
-  // Copies an initializer of finite floats, [rows, columns]. Returns the columns, or 0 after a failure.
-  int64_t float_rows(size_t index, const char* name, int64_t rows, Buffer& copy);
+  // Copies an initializer of finite floats, [rows, columns], with zeros for the rows that it leaves out. Returns the
+  // columns, or 0 after a failure.
+  int64_t float_rows(size_t index, const char* name, int64_t least_rows, int64_t most_rows, Buffer& copy);
 
   // While computing.
   Tensor input(size_t index, const char* name);
