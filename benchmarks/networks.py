@@ -79,6 +79,13 @@ class Inverted(nn.Module):
         return x + y if self.adds else y
 
 
+def signs(inputs: int, outputs: int, kernel: int) -> nn.Module:
+    """An adder layer as conversion leaves it: each weight lies below or above all of its inputs."""
+    layer = AdderConv2d(inputs, outputs, kernel)
+    layer.weight.data = 8 * layer.weight.data.sign()
+    return layer
+
+
 def inverted(layer: Factory, activation: Factory = nn.ReLU) -> nn.Module:
     blocks, inputs = [stem(32, 2), Inverted(32, 32, 16, 1, layer, activation)], 16
     for width, count, stride in ((24, 2, 2), (32, 3, 2), (64, 4, 2), (96, 3, 1), (160, 3, 2), (320, 1, 1)):
@@ -100,7 +107,7 @@ NETWORKS = {
     "odd-resnet": Network(partial(resnet, (24, 40, 72), 2), (3, 48, 80)),
     "odd-plain": Network(plain, (3, 40, 60)),
     "separable": Network(separable, (3, 160, 224)),
-    "inverted": Network(partial(inverted, AdderConv2d), (3, 128, 128)),
+    "inverted": Network(partial(inverted, signs), (3, 128, 128)),
     "inverted-conv": Network(partial(inverted, nn.Conv2d), (3, 128, 128)),
     "inverted-hardswish": Network(partial(inverted, nn.Conv2d, nn.Hardswish), (3, 128, 128)),
     "inverted-silu": Network(partial(inverted, nn.Conv2d, nn.SiLU), (3, 128, 128)),

@@ -221,6 +221,7 @@ Case make_case(uint64_t seed) {
 std::vector<float> make_coefficients(const Case& test, const Values& sums, Random& random) {
   const int64_t channels = test.spec.out_channels;
   std::vector<float> table(kCoefficientCount * channels);
+  const float steep = random.one_in(4) ? 1e12f : 4;  // a layer with the first is finished apart
   for (int64_t channel = 0; channel < channels; ++channel) {
     const auto at = [&](Coefficient row) -> float& { return table[row * channels + channel]; };
     double least = INFINITY, most = -INFINITY;
@@ -231,7 +232,7 @@ std::vector<float> make_coefficients(const Case& test, const Values& sums, Rando
     const auto fit = [&](Coefficient scale, Coefficient bias) {
       const float fitting = ldexpf(1, ilogb(300 / (most - least + 1)));
       at(scale) = fitting * random.pick({1.f, -1.f, random.real(2), random.real(2)});
-      if (most > least && random.one_in(8)) at(scale) = random.pick({0.f, 0.5f, 1e12f});
+      if (most > least && random.one_in(8)) at(scale) = random.pick({0.f, 0.5f, steep});
       at(bias) = float(round(128 - at(scale) * (least + most) / 2) + random.between(-4, 4) / 2.);
     };
     fit(kScale, kBias);

@@ -23,13 +23,14 @@ class Depthwise : public OnHeap {
     const Axis& rows = spec.rows;
     return spec.has_weights() && spec.is_depthwise() && spec.byte_input && spec.byte_output && !spec.branch &&
            (rows.kernel == 3 || rows.kernel == 5) && spec.columns.kernel == rows.kernel && rows.stride <= 2 &&
-           rows.dilation == 1 && !constants.weighs_residual(spec, 0) && !constants.weighs_residual(spec, 1);
+           rows.dilation == 1 && !constants.weighs_residual(spec, 0) && !constants.weighs_residual(spec, 1) &&
+           constants.keeps_to_int32(spec);
   }
 
   Error prepare(const LayerConstants& constants) {
     const int64_t channels = spec_.in_channels;
     if (Error error = format_.prepare(layer_, constants.padding, spec_.narrows() ? kNarrowBytes : kCopyBytes, channels,
-                                      1, false)) {
+                                      1, Merging::kNone)) {
       return error;
     }
     const auto waste = [&](int64_t pixels) { return double(round_up(pixels * channels, strip_bytes_)) / pixels; };

@@ -24,7 +24,7 @@ class ByteMaximum : public OnHeap {
   }
   Error prepare(const LayerConstants& constants) {
     const int64_t channels = lesser(layer_.spec().in_channels, vector_bytes_);
-    return format_.prepare(layer_, constants.padding, kCopyBytes, channels, 1, false);
+    return format_.prepare(layer_, constants.padding, kCopyBytes, channels, 1, Merging::kNone);
   }
 
   Error run(const Tensors& tensors, const Threads& threads) const {

@@ -6,8 +6,10 @@ namespace adderctl {
 namespace {
 
 constexpr int64_t kPanelChannels = kPanelBlocks * kTableBlock;
-constexpr int64_t kSegmentBytes = 24 << 10;  // of one panel's weights, which stay in the first-level cache
-constexpr int64_t kChunkPixels = 200;        // between the microkernel and finishing
+constexpr int64_t kSegmentBytes = 24 << 10;    // of one panel's weights, which stay in the first-level cache
+constexpr int64_t kChunkPixels = 200;          // between the microkernel and finishing
+constexpr int64_t kStripeBytes = 16 << 10;     // of tables
+constexpr int64_t kStreamedBytes = 256 << 10;  // of weights
 
 // How a layer's levels go into tables.
 struct Coding {
@@ -54,7 +56,7 @@ class Table : public OnHeap {
     table_inputs_ = coding.table_inputs;
     burst_steps_ = coding.burst_steps;
     if (Error error = format_.prepare(layer_, constants.padding, kNarrowBytes, spec_.in_channels / spec_.groups,
-                                      coding.step_inputs, true)) {
+                                      coding.step_inputs, Merging::kByCopy)) {
       return error;
     }
     outputs_ = spec_.out_channels / spec_.groups;
@@ -65,8 +67,13 @@ class Table : public OnHeap {
     const int64_t most_steps = lesser(kSegmentBytes / (lesser(blocks_, kPanelBlocks) * step_bytes_),
                                       UINT16_MAX / (coding.most_entry * kernel_.step_tables) - 1);
     segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 2);
+    // A 1x1 layer shares no tables among pixels. If its weights are few enough to read again and again, it builds
+    // tables for a stripe of pixels at a time, which never leave the first-level cache.
+    if (spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
+      stripe_pixels_ = round_up(ceil_div(kStripeBytes, steps_ * step_bytes_), blocks_ % kPanelBlocks == 3 ? 24 : 8);
+    }
     if (!weights_.allocate_zeros(spec_.groups * blocks_ * steps_ * step_bytes_) ||
-        !corrections_.allocate_zeros(spec_.groups * blocks_ * kTableBlock * sizeof(float))) {
+        !corrections_.allocate_zeros(spec_.groups * blocks_ * kTableBlock * sizeof(int32_t))) {
       return kOutOfMemory;
     }
     LayerSpec indices = spec_;
@@ -78,7 +85,7 @@ class Table : public OnHeap {
   Error run(const Tensors& tensors, const Threads& threads) const {
     const Stager stager(layer_, format_, tensors);
     Demands demands = stager.demands();
-    demands.row_bytes = product(demands.row_bytes, expansion());
+    if (!stripe_pixels_) demands.row_bytes = product(demands.row_bytes, expansion());
     demands.panels = ceil_div(blocks_, kPanelBlocks);
     demands.panel_bytes = kPanelChannels * (spec_.byte_output ? 1 : 4);
     demands.pixel_steps = steps_ * blocks_;
@@ -93,7 +100,8 @@ class Table : public OnHeap {
       workspace.reserve(steps, table.steps_);
       stager.reserve(workspace, runs, 1);
       stager.reserve(workspace, plan);
-      workspace.reserve(tables, stager.most_pixels(plan) * table.format_.pixel_bytes * table.expansion() + kSlackBytes);
+      const int64_t pixels = table.stripe_pixels_ ? table.stripe_pixels_ : stager.most_pixels(plan);
+      workspace.reserve(tables, pixels * table.format_.pixel_bytes * table.expansion() + kSlackBytes);
     }
 
     void start() {
@@ -107,41 +115,64 @@ class Table : public OnHeap {
 
     void stage(const Band& band, int64_t group) {
       stager.stage(band, group);
+      if (!table.stripe_pixels_) build(0, stager.pixel_count());
+    }
+
+    void build(int64_t first_pixel, int64_t count) const {
+      const int64_t pixel_bytes = table.format_.pixel_bytes;
       const auto build = table.table_inputs_ == 2 ? table.kernel_.build_for_pairs : table.kernel_.build_for_fours;
-      build({stager.pixels(), size_t(stager.pixel_count() * table.format_.pixel_bytes), table.levels_, tables});
+      build({stager.pixels() + first_pixel * pixel_bytes, size_t(count * pixel_bytes), table.levels_, tables});
     }
 
     void compute(const Band& band, int64_t group, int64_t first_panel, int64_t end_panel) const {
-      for (int64_t block = first_panel * kPanelBlocks; block < end_panel * kPanelBlocks; block += kPanelBlocks) {
-        const int64_t blocks = lesser(kPanelBlocks, table.blocks_ - block), first_output = block * kTableBlock;
-        const int64_t chunk = kChunkPixels * (blocks == 1 ? 4 : blocks == 2 ? 2 : 1);
-        for (int64_t done = 0; done < band.pixel_count; done += chunk) {
-          const int64_t count = lesser(chunk, band.pixel_count - done);
-          reduce(done, count, group * table.blocks_ + block, blocks);
-          table.layer_.finishing().apply(
-              tensors, {sums, blocks * kTableBlock, band.first_pixel + done, count,
-                        group * table.outputs_ + first_output, lesser(kPanelChannels, table.outputs_ - first_output)});
+      const int64_t stripe = table.stripe_pixels_ ? table.stripe_pixels_ : band.pixel_count;
+      for (int64_t first = 0; first < band.pixel_count; first += stripe) {
+        const int64_t pixels = lesser(stripe, band.pixel_count - first);
+        if (table.stripe_pixels_) build(first, pixels);
+        for (int64_t block = first_panel * kPanelBlocks; block < end_panel * kPanelBlocks; block += kPanelBlocks) {
+          const int64_t chunk = table.steps_ <= table.segment_steps_ && table.kernel_.reduce_to_bytes[0]
+                                    ? kChunkPixels / 24 * 24
+                                    : kChunkPixels;
+          for (int64_t done = 0; done < pixels; done += chunk) {
+            compute_chunk(stager.windows() + done, band.first_pixel + first + done, lesser(chunk, pixels - done), group,
+                          block);
+          }
         }
       }
     }
 
-    void reduce(int64_t first_pixel, int64_t count, int64_t block, int64_t blocks) const {
+    void compute_chunk(const int32_t* windows, int64_t first_pixel, int64_t count, int64_t group, int64_t block) const {
+      const Finishing& finishing = table.layer_.finishing();
+      const int64_t blocks = lesser(kPanelBlocks, table.blocks_ - block), first_output = block * kTableBlock;
+      const int64_t channel = group * table.outputs_ + first_output,
+                    channels = lesser(kPanelChannels, table.outputs_ - first_output);
+      block += group * table.blocks_;
       TableArgs args;
       args.tables = tables;
       args.pixel_bytes = table.format_.pixel_bytes * table.expansion();
-      args.windows = stager.windows() + first_pixel;
+      args.windows = windows;
       args.pixel_count = count;
       args.burst_steps = table.burst_steps_;
-      args.prefetch_bytes = 64;
       args.sums = sums;
       args.sums_stride = blocks * kTableBlock;
       for (int64_t first = 0; first < table.steps_; first += table.segment_steps_) {
+        args.last = first + table.segment_steps_ >= table.steps_;
         args.steps = steps + first;
         args.steps_end = steps + lesser(table.steps_, first + table.segment_steps_);
         args.weights = table.weights_.data() + (block * table.steps_ + first * blocks) * table.step_bytes_;
-        args.corrections = first ? nullptr : table.corrections_.data<float>() + block * kTableBlock;
+        args.corrections = first ? nullptr : table.corrections_.data<int32_t>() + block * kTableBlock;
+        if (const auto to_bytes = table.kernel_.reduce_to_bytes[blocks - 1];
+            to_bytes && args.last && finishing.suits_tiles(channels)) {
+          const int64_t done = to_bytes(args, finishing.for_tiles(tensors, first_pixel, channel, channels));
+          if (done == count) return;
+          first_pixel += done;
+          args.windows += done;
+          args.sums += done * args.sums_stride;
+          args.pixel_count = count -= done;
+        }
         table.kernel_.reduce[blocks - 1](args);
       }
+      finishing.apply(tensors, {args.sums, blocks * kTableBlock, first_pixel, count, channel, channels});
     }
 
     const Table& table;
@@ -192,7 +223,7 @@ class Table : public OnHeap {
       }
       if (input >= inputs) input = 0;
     }
-    corrections_.data<float>()[(group * blocks_ + block) * kTableBlock + channel] = float(-total);
+    corrections_.data<int32_t>()[(group * blocks_ + block) * kTableBlock + channel] = int32_t(-total);
   }
 
   const Layer& layer_;
@@ -202,6 +233,7 @@ class Table : public OnHeap {
   uint8_t levels_[4] = {};
   int64_t table_inputs_ = 0, burst_steps_ = 0;
   int64_t outputs_ = 0, blocks_ = 0;  // of one group
+  int64_t stripe_pixels_ = 0;
   int64_t steps_ = 0, segment_steps_ = 0, step_bytes_ = 0;
   Buffer weights_;      // [group][panel][step][block][as TableKernel says]
   Buffer corrections_;  // [group][block][channel]

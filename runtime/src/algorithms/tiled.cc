@@ -67,11 +67,13 @@ Error Tiled::prepare_with(const Microkernel& kernel, const LayerConstants& const
   // Where each lane reads its own channel, the layer runs as groups of one panel.
   const int64_t inputs = spec_.in_channels / spec_.groups;
   const int64_t staged_inputs = kernel.per_channel ? lesser(spec_.in_channels, kPanelBlocks * lanes_) : inputs;
-  const bool on_bytes = conversion() < kWidenBytes;
+  const bool on_bytes = conversion() < kWidenBytes, multiplies = spec_.reduction == Reduction::kProduct;
+  const Merging merging = !on_bytes ? Merging::kNone : multiplies ? Merging::kInPlace : Merging::kByCopy;
   if (Error error =
-          format_.prepare(layer_, constants.padding, conversion(), staged_inputs, kernel.depth_step, on_bytes)) {
+          format_.prepare(layer_, constants.padding, conversion(), staged_inputs, kernel.depth_step, merging)) {
     return error;
   }
+  if (!kernel.window_sums && !kernel.per_channel && format_.merged_columns == 1) format_.overread_bytes = 0;
   group_outputs_ = kernel.per_channel ? staged_inputs : spec_.out_channels / spec_.groups;
   group_blocks_ = ceil_div(group_outputs_, lanes_);
   steps_ = spec_.taps() / format_.merged_columns * ceil_div(inputs * format_.merged_columns, kernel.depth_step);
@@ -95,7 +97,7 @@ Error Tiled::prepare_with(const Microkernel& kernel, const LayerConstants& const
   } else if (const ByteWeights bytes(spec_, constants); !on_bytes) {
     pack_weights<float>(bytes);
   } else {
-    spec_.reduction == Reduction::kProduct ? pack_weights<int8_t>(bytes) : pack_weights<uint8_t>(bytes);
+    multiplies ? pack_weights<int8_t>(bytes) : pack_weights<uint8_t>(bytes);
   }
   return nullptr;
 }
@@ -142,7 +144,7 @@ void Tiled::Worker::compute(const Band& band, int64_t group, int64_t first_panel
     const int64_t blocks = ceil_div(channels, lanes);
     constexpr int64_t kChunks[] = {kChunkVectors, kChunkVectors / 2, kChunkVectors / 3, kChunkVectors / 4};
     const int64_t chunk = tiled_.steps_ >= kDeepSteps ? kDeepChunkPixels : kChunks[blocks - 1];
-    for (int64_t done = 0; done < band.pixel_count; done += chunk) {
+    for (int64_t done = compute_to_bytes(band, group, block, channels); done < band.pixel_count; done += chunk) {
       const int64_t count = lesser(chunk, band.pixel_count - done), first = band.first_pixel + done;
       if (tiled_.spec_.reduction == Reduction::kGradient) {
         const float* x = static_cast<const float*>(tensors_.residuals[0]) + first * out_channels + channel;
@@ -156,29 +158,51 @@ void Tiled::Worker::compute(const Band& band, int64_t group, int64_t first_panel
   }
 }
 
-void Tiled::Worker::reduce(int64_t first_pixel, int64_t count, int64_t group, int64_t first_block,
-                           int64_t blocks) const {
-  const int64_t lanes = tiled_.lanes_, segments = tiled_.segments_, group_blocks = tiled_.group_blocks_;
-  TileArgs args;
+TileArgs Tiled::Worker::tile_args(int64_t first_pixel, int64_t count, int64_t group, int64_t block, int64_t blocks,
+                                  int64_t segment) const {
+  const int64_t lanes = tiled_.lanes_, group_blocks = tiled_.group_blocks_;
+  TileArgs args = {};
+  args.staged = stager_.pixels() + (kernel_.per_channel ? block * lanes * sizeof(float) : 0);
   args.pixel_bytes = tiled_.format_.pixel_bytes;
   args.windows = stager_.windows() + first_pixel;
   args.pixel_count = count;
+  args.runs = runs_.runs + runs_.starts[segment];
+  args.runs_end = runs_.runs + runs_.starts[segment + 1];
+  args.weight_bytes = tiled_.segment_steps_ * blocks * tiled_.block_step_bytes_;
+  args.weights = tiled_.weights_.data() + (group * group_blocks + block) * tiled_.steps_ * tiled_.block_step_bytes_ +
+                 segment * args.weight_bytes;
+  args.corrections =
+      tiled_.corrections_.data<float>() + ((group * tiled_.segments_ + segment) * group_blocks + block) * lanes;
   args.window_sums = window_sums_;
-  args.sums_stride = blocks * lanes;
+  args.sums = sums_;
+  args.accumulate = segment > 0;
+  return args;
+}
+
+// Returns how many of the band's pixels are done in all of these channels.
+int64_t Tiled::Worker::compute_to_bytes(const Band& band, int64_t group, int64_t first_block, int64_t channels) const {
+  const Finishing& finishing = tiled_.layer_.finishing();
+  if (!kernel_.reduce_to_bytes[0] || tiled_.segments_ > 1 || !finishing.suits_tiles(channels)) return 0;
+  const int64_t lanes = tiled_.lanes_, tile_channels = kernel_.max_blocks * lanes;
+  const int64_t first_channel = group * tiled_.group_outputs_ + first_block * lanes;
+  int64_t pixels = band.pixel_count;
+  for (int64_t done = 0, block = first_block; done < channels; done += tile_channels, block += kernel_.max_blocks) {
+    const int64_t count = lesser(tile_channels, channels - done), blocks = ceil_div(count, lanes);
+    pixels = lesser(pixels, kernel_.reduce_to_bytes[blocks - 1](
+                                tile_args(0, band.pixel_count, group, block, blocks, 0),
+                                finishing.for_tiles(tensors_, band.first_pixel, first_channel + done, count)));
+  }
+  return pixels;
+}
+
+void Tiled::Worker::reduce(int64_t first_pixel, int64_t count, int64_t group, int64_t first_block,
+                           int64_t blocks) const {
   for (int64_t done = 0; done < blocks; done += kernel_.max_blocks) {
-    const int64_t block = first_block + done, width = lesser(kernel_.max_blocks, blocks - done);
-    args.staged = stager_.pixels() + (kernel_.per_channel ? block * lanes * sizeof(float) : 0);
-    args.sums = sums_ + done * lanes;
-    args.weight_bytes = tiled_.segment_steps_ * width * tiled_.block_step_bytes_;
-    const uint8_t* const weights =
-        tiled_.weights_.data() + (group * group_blocks + block) * tiled_.steps_ * tiled_.block_step_bytes_;
-    for (int64_t segment = 0; segment < segments; ++segment) {
-      args.runs = runs_.runs + runs_.starts[segment];
-      args.runs_end = runs_.runs + runs_.starts[segment + 1];
-      args.weights = weights + segment * args.weight_bytes;
-      args.corrections =
-          tiled_.corrections_.data<float>() + ((group * segments + segment) * group_blocks + block) * lanes;
-      args.accumulate = segment > 0;
+    const int64_t width = lesser(kernel_.max_blocks, blocks - done);
+    for (int64_t segment = 0; segment < tiled_.segments_; ++segment) {
+      TileArgs args = tile_args(first_pixel, count, group, first_block + done, width, segment);
+      args.sums += done * tiled_.lanes_;
+      args.sums_stride = blocks * tiled_.lanes_;
       kernel_.reduce[width - 1](args);
     }
   }

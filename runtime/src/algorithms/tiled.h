@@ -54,6 +54,9 @@ class Tiled::Worker {
   float* window_sums_ = nullptr;
 
  private:
+  TileArgs tile_args(int64_t first_pixel, int64_t count, int64_t group, int64_t block, int64_t blocks,
+                     int64_t segment) const;
+  int64_t compute_to_bytes(const Band& band, int64_t group, int64_t first_block, int64_t channels) const;
   void reduce(int64_t first_pixel, int64_t count, int64_t group, int64_t first_block, int64_t blocks) const;
 
   const Tiled& tiled_;

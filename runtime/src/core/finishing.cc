@@ -9,6 +9,7 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
   if (!coefficients_.allocate_zeros(bytes + kCacheLine)) return kOutOfMemory;
   memcpy(coefficients_.data(), constants.coefficients, bytes);
   for (int i = 0; i < 2; ++i) reads_residual_[i] = constants.weighs_residual(spec, i);
+  suits_tiles_ = spec.byte_input && spec.byte_output && !spec.branch && constants.keeps_to_int32(spec);
   if (spec.activation == Activation::kNone) return nullptr;
 
   const bool curve = spec.activation == Activation::kCurve;
@@ -23,7 +24,7 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
 }
 
 FinishArgs Finishing::args(int64_t channel) const {
-  FinishArgs args;
+  FinishArgs args = {};
   args.scale = coefficient(kScale, channel);
   args.bias = coefficient(kBias, channel);
   args.activation = activation_.data<float>() + (shape_ == kSloped ? channel : 0);
@@ -35,31 +36,38 @@ FinishArgs Finishing::args(int64_t channel) const {
   return args;
 }
 
+TileFinish Finishing::for_tiles(const Tensors& tensors, int64_t pixel, int64_t channel, int64_t channels) const {
+  const int64_t element = pixel * spec_->out_channels + channel;
+  TileFinish finish = {args(channel), 0, shape_};
+  finish.args.channels = channels;
+  finish.args.output = static_cast<uint8_t*>(tensors.output) + element * (spec_->byte_output ? 1 : 4);
+  for (int i = 0; i < 2; ++i) {
+    if (!reads_residual(i)) continue;
+    finish.args.weights[finish.residuals] = coefficient(i ? kSecondWeight : kFirstWeight, channel);
+    finish.args.residuals[finish.residuals++] =
+        static_cast<const uint8_t*>(tensors.residuals[i]) + element * (spec_->byte_input ? 1 : 4);
+  }
+  return finish;
+}
+
 void Finishing::apply(const Tensors& tensors, const SumBlock& sums) const {
   const LayerSpec& spec = *spec_;
   const auto& by_residual_count =
       shape_ == kStraight ? kernels_->finish[spec.byte_input][spec.byte_output] : kernels_->activate[shape_];
   const int64_t panel = kPanelBlocks * kernels_->lanes;
   for (int64_t done = 0; done < sums.channels; done += panel) {
-    const int64_t channel = sums.first_channel + done, element = sums.first_pixel * spec.out_channels + channel;
-    const int64_t input_offset = element * (spec.byte_input ? 1 : 4), offset = element * (spec.byte_output ? 1 : 4);
-    FinishArgs args = this->args(channel);
+    const int64_t channel = sums.first_channel + done;
+    TileFinish finish = for_tiles(tensors, sums.first_pixel, channel, lesser(panel, sums.channels - done));
+    FinishArgs& args = finish.args;
     args.sums = sums.values + done;
     args.sums_stride = sums.stride;
     args.pixel_count = sums.pixel_count;
-    args.channels = lesser(panel, sums.channels - done);
-    args.output = static_cast<uint8_t*>(tensors.output) + offset;
-    int residuals = 0;
-    for (int i = 0; i < 2; ++i) {
-      if (!reads_residual(i)) continue;
-      args.weights[residuals] = coefficient(i ? kSecondWeight : kFirstWeight, channel);
-      args.residuals[residuals++] = static_cast<const uint8_t*>(tensors.residuals[i]) + input_offset;
-    }
-    by_residual_count[residuals](args);
+    by_residual_count[finish.residuals](args);
     if (!spec.branch) continue;
     args.scale = coefficient(kBranchScale, channel);
     args.bias = coefficient(kBranchBias, channel);
-    args.output = static_cast<uint8_t*>(tensors.branch) + offset;
+    args.output = static_cast<uint8_t*>(tensors.branch) +
+                  (sums.first_pixel * spec.out_channels + channel) * (spec.byte_output ? 1 : 4);
     args.min = -__builtin_inff();
     args.max = __builtin_inff();
     by_residual_count[0](args);

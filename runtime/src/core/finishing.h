@@ -20,6 +20,12 @@ class Finishing {
   Shape shape() const { return shape_; }
   void apply(const Tensors& tensors, const SumBlock& sums) const;
 
+  // Whether a microkernel may finish tiles of this many channels itself, and what it then needs.
+  bool suits_tiles(int64_t channels) const {
+    return suits_tiles_ && (kernels_->cheap_parts || channels % kernels_->lanes == 0);
+  }
+  TileFinish for_tiles(const Tensors& tensors, int64_t pixel, int64_t channel, int64_t channels) const;
+
   bool reads_residual(int index) const { return reads_residual_[index]; }
 
  private:
@@ -31,7 +37,7 @@ class Finishing {
   const KernelSet* kernels_ = nullptr;
   Buffer coefficients_, activation_;
   Shape shape_ = kStraight;
-  bool reads_residual_[2] = {};
+  bool reads_residual_[2] = {}, suits_tiles_ = false;
 };
 
 }  // namespace adderctl

@@ -36,6 +36,22 @@ bool LayerConstants::weighs_residual(const LayerSpec& spec, int index) const {
   return false;
 }
 
+bool LayerConstants::keeps_to_int32(const LayerSpec& spec) const {
+  double bend = 0;  // the most that a curve adds
+  for (int power = kCurveValues - 1; spec.activation == Activation::kCurve && power > 0; --power) {
+    bend = (bend + __builtin_fabs(activation[power])) * __builtin_fabs(activation[0]);
+  }
+  const double largest_sum = spec.depth() * 255. * (spec.reduction == Reduction::kProduct ? 128 : 1);
+  for (int64_t channel = 0; channel < spec.out_channels; ++channel) {
+    const auto size = [&](Coefficient row) { return __builtin_fabs(coefficients[row * spec.out_channels + channel]); };
+    double most = size(kScale) * largest_sum + size(kBias) + 255 * (size(kFirstWeight) + size(kSecondWeight)) + bend;
+    if (spec.activation == Activation::kSlopes) most *= 1 + __builtin_fabs(activation[channel]);
+    if (spec.activation != Activation::kNone) most = most * (1 + size(kBranchScale)) + size(kBranchBias);
+    if (!(most < 1 << 30)) return false;
+  }
+  return true;
+}
+
 Error Tensors::check(const LayerSpec& spec) const {
   const int64_t sizes[] = {height, width, out_height, out_width};
   for (int64_t size : sizes) {

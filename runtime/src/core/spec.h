@@ -68,6 +68,8 @@ struct LayerConstants {
 
   // A residual whose weights are all zero is never read.
   bool weighs_residual(const LayerSpec& spec, int index) const;
+  // Whether a layer on bytes gives, before rounding, only values that an int32 holds.
+  bool keeps_to_int32(const LayerSpec& spec) const;
 };
 
 // The value of each weight of a layer on bytes.

@@ -3,15 +3,18 @@
 namespace adderctl {
 
 Error StagedFormat::prepare(const Layer& layer, const void* padding_values, Conversion to_staged, int64_t channels,
-                            int64_t step_inputs, bool merges) {
+                            int64_t step_inputs, Merging merging) {
   const LayerSpec& spec = layer.spec();
   conversion = to_staged;
   group_inputs = channels;
   groups = ceil_div(spec.in_channels, channels);
   value_bytes = conversion < kWidenBytes ? 1 : 4;
-  const bool ragged = merges && groups == 1 && channels < 16 && channels % step_inputs;
+  const bool ragged = merging != Merging::kNone && groups == 1 && channels < 16 && channels % step_inputs;
   merged_columns = ragged && spec.columns.dilation == 1 && spec.columns.kernel <= 16 ? spec.columns.kernel : 1;
-  pixel_bytes = round_up(channels * merged_columns, step_inputs) * value_bytes;
+  step_bytes = step_inputs * value_bytes;
+  copies_columns = merged_columns > 1 && merging == Merging::kByCopy;
+  const bool packed = merged_columns > 1 && merging == Merging::kInPlace;
+  pixel_bytes = (packed ? channels : round_up(channels * merged_columns, step_inputs)) * value_bytes;
   if (!padding.allocate_zeros(groups * pixel_bytes + kCacheLine)) return kOutOfMemory;
 
   // The padding goes through the same conversion as the input.
@@ -41,10 +44,9 @@ Stager::Stager(const Layer& layer, const StagedFormat& format, const Tensors& te
       format_(format),
       tensors_(tensors),
       rows_(layer.spec().rows, tensors.height),
-      columns_(format.merged_columns > 1 ? Sampling({}, tensors.out_width)
-                                         : Sampling(layer.spec().columns, tensors.width)),
+      columns_(format.copies_columns ? Sampling({}, tensors.out_width) : Sampling(layer.spec().columns, tensors.width)),
       staged_columns_(columns_.staged(0, tensors.out_width)),
-      unmerged_columns_(format.merged_columns > 1
+      unmerged_columns_(format.copies_columns
                             ? Sampling(layer.spec().columns, tensors.width).staged(0, tensors.out_width)
                             : StagedAxis{}) {}
 
@@ -71,12 +73,13 @@ void Stager::reserve(Workspace& workspace, RunList& list, int64_t segments) cons
 
 void Stager::list_runs(const RunList& list, int64_t tap_bytes, int64_t segment_bytes, bool joins) const {
   const int64_t joined = joins && columns_.dilation == 1 ? columns_.taps : 1;
+  const int64_t run_bytes = round_up(joined * tap_bytes, format_.step_bytes);
   uint32_t runs = 0, segments = 0;
   int64_t room = 0;
   for (int64_t row = 0; row < rows_.taps; ++row) {
     for (int64_t column = 0; column < columns_.taps; column += joined) {
       int64_t begin = (row * rows_.dilation * pitch() + column * columns_.dilation) * format_.pixel_bytes;
-      for (const int64_t end = begin + joined * tap_bytes; begin < end;) {
+      for (const int64_t end = begin + run_bytes; begin < end;) {
         if (room == 0) {
           list.starts[segments++] = runs;
           room = segment_bytes;
@@ -127,18 +130,29 @@ void Stager::stage(const Band& band, int64_t group) {
                     staged_,
                     size_t(format_.pixel_bytes)};
   const int64_t image_pixels = args.rows.count * pitch();
+  staged_count_ = band.images * image_pixels;
+  // Where the copy would equal the input, the kernels read that.
+  const auto all_of = [](const StagedAxis& axis) {
+    return axis.step == 1 && axis.begin == 0 && axis.end == axis.count;
+  };
+  bool in_place = (format_.conversion == kCopyBytes || format_.conversion == kCopyFloats) && !format_.copies_columns &&
+                  format_.groups == 1 && size_t(format_.pixel_bytes) == pixel_bytes && all_of(args.rows) &&
+                  all_of(args.columns) && pitch() == tensors_.width &&
+                  (band.images == 1 || args.rows.count == tensors_.height);
+  if (in_place) pixels_ = args.image + args.rows.first * row_bytes;
+  in_place = in_place && staged_count_ * pixel_bytes + format_.overread_bytes <= size_t(args.tensor_end - pixels_);
+  if (!in_place) pixels_ = staged_;
   for (int64_t image = 0; image < band.images; ++image) {
-    format_.merged_columns > 1 ? stage_merged(args) : kernels.stage[format_.conversion](args);
+    if (!in_place) format_.copies_columns ? stage_merged(args) : kernels.stage[format_.conversion](args);
     kernels.list_windows(windows_ + image * band.rows * width, int32_t(image * image_pixels), int32_t(band.rows),
                          int32_t(rows_.stride * pitch()), int32_t(width), int32_t(columns_.stride));
     args.image += image_bytes;
     args.staged += image_pixels * format_.pixel_bytes;
   }
-  staged_count_ = band.images * image_pixels;
 }
 
 WindowSumArgs Stager::window_sum_args(float* sums) const {
-  return {staged_,
+  return {pixels_,
           size_t(format_.pixel_bytes),
           size_t(staged_count_),
           {size_t(columns_.taps), size_t(rows_.taps)},

@@ -6,17 +6,25 @@
 
 namespace adderctl {
 
+// A layer of a few channels may treat a whole row of a window as one pixel, so that little of a step is padding.
+enum class Merging {
+  kNone,
+  kByCopy,
+  kInPlace,  // the row's last step runs into the next pixels, which only zero weights may meet
+};
+
 // How a layer's staged pixels look. It is fixed with the weights.
 struct StagedFormat {
   // `step_inputs` is how many values a step of the microkernel reads; zeros fill a pixel up to whole steps.
-  // With `merges`, a layer of a few channels puts a whole row of a window in a pixel, so that few of those are zeros.
   Error prepare(const Layer& layer, const void* padding_values, Conversion to_staged, int64_t channels,
-                int64_t step_inputs, bool merges);
+                int64_t step_inputs, Merging merging);
 
   Conversion conversion;
   int64_t groups, group_inputs;  // the last group may have fewer
-  int64_t merged_columns, value_bytes, pixel_bytes;
-  Buffer padding;  // [group][staged pixel]
+  int64_t merged_columns, value_bytes, step_bytes, pixel_bytes;
+  bool copies_columns;                  // to merge them
+  size_t overread_bytes = kSlackBytes;  // how far past the last pixel the kernels may read
+  Buffer padding;                       // [group][staged pixel]
 };
 
 // How one axis of the input maps to the staged band.
@@ -59,7 +67,7 @@ class Stager {
   WindowSumArgs window_sum_args(float* sums) const;
 
   // Of the band staged last.
-  const uint8_t* pixels() const { return staged_; }
+  const uint8_t* pixels() const { return pixels_; }
   int64_t pixel_count() const { return staged_count_; }
   const int32_t* windows() const { return windows_; }
 
@@ -72,6 +80,7 @@ class Stager {
   const Sampling rows_, columns_;
   const StagedAxis staged_columns_, unmerged_columns_;
   uint8_t *staged_ = nullptr, *unmerged_ = nullptr;
+  const uint8_t* pixels_ = nullptr;
   int32_t* windows_ = nullptr;
   int64_t staged_count_ = 0;
 };

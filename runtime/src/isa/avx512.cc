@@ -20,6 +20,7 @@ struct Avx512 : Vectors<64> {
   static constexpr int kMaxBlocks = 4;
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 12 : blocks == 4 ? 6 : 8; }
   static constexpr bool kPrefetchWeights = true;
+  static constexpr bool kCheapParts = true;
   static constexpr bool kPairSteps = true;
   static constexpr int kSparseVectors = 8, kSparseSteps = 48;
 
@@ -170,10 +171,11 @@ struct PermuteLoop {
     }
   }
 
-  template <int M, int N, class Put>
+  template <int M, int N, class Start, class Put>
   static ADDERCTL_INLINE void run(const TableArgs& args, const uint8_t* const (&pixels)[M], Prefetcher& ahead,
-                                  Put put) {
-    V::Ints acc[M][N] = {};
+                                  Start start, Put put) {
+    V::Ints acc[M][N];
+    ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) acc[i / N][i % N] = start(i / N, i % N * kTableBlock);
     const uint8_t* weights = args.weights;
     const uint32_t* offsets = args.steps;
     for (; args.steps_end - offsets >= 2; offsets += 2, weights += 2 * N * V::kBytes) {

@@ -118,7 +118,7 @@ class Depthwise {
         if (args.shape == kCurved) activate<kCurved>(y, constants, args.curve);
         if (args.shape == kSloped) activate<kSloped>(y, constants, args.curve);
       }
-      const Bytes codes = V::pack_quarters(to_code<V>(y[0]), to_code<V>(y[1]), to_code<V>(y[2]), to_code<V>(y[3]));
+      const Bytes codes = V::pack_quarters(V::round(y[0]), V::round(y[1]), V::round(y[2]), V::round(y[3]));
       __builtin_expect(bytes >= V::kBytes, true) ? store(output, codes) : V::store_part(output, codes, bytes);
     }
   }

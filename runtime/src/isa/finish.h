@@ -145,6 +145,55 @@ class Finisher {
   }
 };
 
+// The same for a tile that is still in registers, from bytes to bytes. No value needs to_code's upper bound.
+template <class V, int M, int N>
+ADDERCTL_INLINE void finish_tile(const TileFinish& with, size_t pixel, typename V::Floats (&y)[M][N]) {
+  using Floats = typename V::Floats;
+  using Codes = typename V::Codes;
+  const FinishArgs& args = *opaque(&with.args);
+  const size_t stride = args.stride, first = pixel * stride, channels = args.channels;
+  const bool whole = channels == N * V::kLanes;
+  const auto each_block = [&](auto visit) __attribute__((always_inline)) {
+    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) visit(n, n * V::kLanes);
+  };
+  each_block([&](int n, size_t at) __attribute__((always_inline)) {
+    const Floats scale = load<Floats>(args.scale + at), bias = load<Floats>(args.bias + at);
+    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) y[m][n] = V::fma(y[m][n], scale, bias);
+  });
+  for (int i = 0; i < with.residuals; ++i) {
+    each_block([&](int n, size_t at) __attribute__((always_inline)) {
+      const Floats weight = load<Floats>(args.weights[i] + at);
+      const uint8_t* source = static_cast<const uint8_t*>(args.residuals[i]) + first + at;
+      ADDERCTL_UNROLL for (int m = 0; m < M; ++m, source += stride) {
+        const Codes codes = V::kCheapParts && n == N - 1 && !whole ? V::template load_part<Codes>(source, channels - at)
+                                                                   : load<Codes>(source);
+        y[m][n] = V::fma(V::to_floats(V::widen(codes)), weight, y[m][n]);
+      }
+    });
+  }
+  const auto activate = [&](auto none) __attribute__((always_inline)) {
+    each_block([&](int n, size_t at) __attribute__((always_inline)) {
+      const auto activator = decltype(none)::at(args, at);
+      ADDERCTL_UNROLL for (int m = 0; m < M; ++m) y[m][n] = activator(y[m][n], args.activation);
+    });
+  };
+  if (with.shape != kStraight) {
+    if (with.shape == kParabola) activate(Activator<V, kParabola>());
+    if (with.shape == kCurved) activate(Activator<V, kCurved>());
+    if (with.shape == kSloped) activate(Activator<V, kSloped>());
+  }
+  uint8_t* output = static_cast<uint8_t*>(args.output) + first;
+  ADDERCTL_UNROLL for (int m = 0; m < M; ++m, output += stride) {
+    const auto code = [&](int n) { return V::round(y[m][n % N]); };
+    const auto codes = V::pack(code(0), code(1), code(2), code(3));
+    if (V::kCheapParts && (N == 3 || !whole)) {
+      V::store_part(output, codes, channels);
+    } else {
+      memcpy(output, &codes, N * V::kLanes);
+    }
+  }
+}
+
 template <class V>
 void gate(const GateArgs& shared) {
   using Floats = typename V::Floats;

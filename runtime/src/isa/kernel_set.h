@@ -31,6 +31,16 @@ constexpr Microkernel microkernel() {
 }
 
 template <class Op>
+constexpr Microkernel byte_microkernel() {
+  Microkernel kernel = microkernel<Op>();
+  kernel.reduce_to_bytes[0] = reduce_to_bytes<Op, 1>;
+  kernel.reduce_to_bytes[1] = reduce_to_bytes<Op, 2>;
+  kernel.reduce_to_bytes[2] = reduce_to_bytes<Op, 3>;
+  kernel.reduce_to_bytes[3] = reduce_to_bytes<Op, 4>;
+  return kernel;
+}
+
+template <class Op>
 using OneBlock = typename Choice<Op::V::kPairSteps && Op::kStepBytes == 4, Paired<Op>, Op>::Type;
 
 template <class V, class Residual, class Output>
@@ -52,14 +62,15 @@ template <class ByteAdder, class ByteProduct, class V = typename ByteAdder::V, c
 constexpr KernelSet make_kernel_set(const char* name) {
   KernelSet set = {};
   set.name = name;
+  set.cheap_parts = V::kCheapParts;
   set.lanes = V::kLanes;
   set.adder = microkernel<Adder>();
   set.product = microkernel<FloatProduct<V, false>>();
-  set.byte_adder = microkernel<ByteAdder>();
-  set.byte_product = microkernel<ByteProduct>();
+  set.byte_adder = byte_microkernel<ByteAdder>();
+  set.byte_product = byte_microkernel<ByteProduct>();
   set.gradient = microkernel<Gradient<V, false>>();
   set.one_block_adder = microkernel<OneBlock<Adder>>();
-  set.one_block_byte_adder = microkernel<OneBlock<ByteAdder>>();
+  set.one_block_byte_adder = byte_microkernel<OneBlock<ByteAdder>>();
   set.depthwise_adder = microkernel<DepthwiseAdder<V>>();
   set.depthwise_product = microkernel<FloatProduct<V, true>>();
   set.depthwise_gradient = microkernel<Gradient<V, true>>();

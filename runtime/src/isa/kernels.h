@@ -68,6 +68,31 @@ struct Run {
   uint32_t begin, end;
 };
 
+// An activation's formula. A parabola is a curve whose later coefficients are zero.
+enum Shape { kSloped, kParabola, kCurved, kStraight };
+constexpr int kCurveValues = 7;  // the limit, then the coefficients from the first power up
+
+// y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
+// multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped. An activation comes
+// before that, and then grid_scale * y + grid_bias.
+struct FinishArgs {
+  const float* sums;  // rows of whole blocks
+  size_t sums_stride, pixel_count, channels;
+  const float *scale, *bias, *weights[2];
+  const float *activation, *grid_scale, *grid_bias;
+  const void* residuals[2];
+  void* output;
+  size_t stride;  // of the output and the residuals, in elements
+  float min, max;
+};
+
+// For a microkernel that finishes its tiles itself. `args` has no sums.
+struct TileFinish {
+  FinishArgs args;
+  int residuals;
+  Shape shape;
+};
+
 struct TileArgs {
   const uint8_t* staged;
   size_t pixel_bytes;
@@ -99,6 +124,8 @@ struct Microkernel {
   Correction correction;
   void (*window_sums)(const WindowSumArgs&);      // null unless the loop uses the min identity
   void (*reduce[kPanelBlocks])(const TileArgs&);  // by block count, less one
+  // Null, or the same for a layer of one segment, straight to bytes. It does whole tiles, and returns their pixels.
+  size_t (*reduce_to_bytes[kPanelBlocks])(const TileArgs&, const TileFinish&);
 };
 
 // A weight above zero, and where its input starts in a segment's `rows`.
@@ -148,8 +175,8 @@ struct TableArgs {
   const uint32_t *steps, *steps_end;  // where each step's tables are, from the start of a window
   size_t burst_steps;                 // how many entries a byte can add up
   const uint8_t* weights;             // [step][block][vector]
-  size_t prefetch_bytes;
-  const float* corrections;  // null in a later segment, which adds to `sums`
+  const int32_t* corrections;         // null in a later segment, which adds to `sums`
+  bool last;                          // until then `sums` are int32
   float* sums;
   size_t sums_stride;
 };
@@ -162,24 +189,8 @@ struct TableKernel {
   void (*build_for_pairs)(const TableBuildArgs&);  // of inputs, with four levels
   void (*build_for_fours)(const TableBuildArgs&);  // with two levels
   void (*reduce[kPanelBlocks])(const TableArgs&);  // by block count, less one
-};
-
-// An activation's formula. A parabola is a curve whose later coefficients are zero.
-enum Shape { kSloped, kParabola, kCurved, kStraight };
-constexpr int kCurveValues = 7;  // the limit, then the coefficients from the first power up
-
-// y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
-// multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped. An activation comes
-// before that, and then grid_scale * y + grid_bias.
-struct FinishArgs {
-  const float* sums;  // rows of whole blocks
-  size_t sums_stride, pixel_count, channels;
-  const float *scale, *bias, *weights[2];
-  const float *activation, *grid_scale, *grid_bias;
-  const void* residuals[2];
-  void* output;
-  size_t stride;  // of the output and the residuals, in elements
-  float min, max;
+  // Null, or the same for the last segment, straight to bytes. It does whole tiles, and returns their pixels.
+  size_t (*reduce_to_bytes[kPanelBlocks])(const TableArgs&, const TileFinish&);
 };
 
 // The constants of one strip, with a value for each of its bytes. The corrections are int32.
@@ -228,6 +239,7 @@ struct MeanArgs {
 struct KernelSet {
   const char* name;
   int lanes;
+  bool cheap_parts;  // a part of a vector is as quick to load and store as a whole one
   Microkernel adder, product, byte_adder, byte_product, gradient;
   Microkernel one_block_adder, one_block_byte_adder;
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats

@@ -19,7 +19,11 @@ struct Converter {
   static constexpr size_t kSourceBytes = V::kBytes / kStagedSize * kSourceSize;  // for one staged vector
 
   explicit Converter(Narrowing to)
-      : offset(to.offset - Shorts{}), multiplier(to.multiplier - Shorts{}), limit(to.limit - Shorts{}) {}
+      : offset(to.offset - Shorts{}),
+        multiplier(to.multiplier - Shorts{}),
+        limit(to.limit - Shorts{}),
+        byte_offset(uint8_t(to.offset) - Bytes{}),
+        byte_limit(uint8_t(to.limit) - Bytes{}) {}
 
   ADDERCTL_INLINE Shorts narrow(Shorts codes) const {
     return smaller(V::multiply_fraction(codes - smaller(codes, offset), multiplier), limit);
@@ -27,8 +31,10 @@ struct Converter {
 
   ADDERCTL_INLINE Bytes operator()(const uint8_t* source) const {
     if constexpr (kConversion == kNarrowBytes) {
-      const Halves pairs = load<Halves>(source);
-      return Bytes(Halves(narrow(Shorts(pairs & 0xff))) | Halves(narrow(Shorts(pairs >> 8))) << 8);
+      const Bytes x = load<Bytes>(source);
+      const Halves pairs = Halves(x - smaller(x, byte_offset));
+      const auto scale = [&](Halves codes) { return Halves(V::multiply_fraction(Shorts(codes), multiplier)); };
+      return smaller(Bytes(scale(pairs & 0xff) | scale(pairs >> 8) << 8), byte_limit);
     } else if constexpr (kConversion == kWidenBytes) {
       return Bytes(V::to_floats(V::widen(load<typename V::Codes>(source))));
     } else if constexpr (kConversion == kNarrowAndWidenBytes) {
@@ -45,6 +51,7 @@ struct Converter {
   }
 
   Shorts offset, multiplier, limit;
+  Bytes byte_offset, byte_limit;
 };
 
 template <class V, Conversion kConversion>

@@ -6,8 +6,7 @@
 // each of them.
 #pragma once
 
-#include "kernels.h"
-#include "vectors.h"
+#include "finish.h"
 
 namespace adderctl {
 namespace {
@@ -77,9 +76,10 @@ struct ShuffleLoop {
     }
   }
 
-  template <int M, int N, class Put>
+  // Calls put(m, channel, start(m, channel) + sums) for each vector of sums.
+  template <int M, int N, class Start, class Put>
   static ADDERCTL_INLINE void run(const TableArgs& args, const uint8_t* const (&pixels)[M], Prefetcher& ahead,
-                                  Put put) {
+                                  Start start, Put put) {
     Halves memory[M * N][2];
     Halves(*const totals)[2] = opaque(memory + 0);
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) totals[i][0] = totals[i][1] = Halves{};
@@ -97,46 +97,84 @@ struct ShuffleLoop {
       __asm__ volatile("" ::: "memory");
     }
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
-      V::sum_tables(totals[i][0] - (totals[i][1] << 8), totals[i][1],
-                    [&](int part, typename V::Ints sums) { put(i / N, i % N * kTableBlock + part * V::kLanes, sums); });
+      V::sum_tables(totals[i][0] - (totals[i][1] << 8), totals[i][1], [&](int part, typename V::Ints sums) {
+        const int channel = i % N * kTableBlock + part * V::kLanes;
+        put(i / N, channel, start(i / N, channel) + sums);
+      });
     }
   }
 };
 
+template <class Loop, int M, int N, class Put>
+ADDERCTL_INLINE void table_tile(const TableArgs& args, size_t first, Prefetcher& ahead, Put put) {
+  const uint8_t* pixels[M];
+  ADDERCTL_UNROLL for (int m = 0; m < M; ++m) pixels[m] = args.tables + args.windows[first + m] * args.pixel_bytes;
+  // The first segment starts from the corrections, which all pixels share.
+  const size_t stride = args.corrections ? 0 : args.sums_stride;
+  const int32_t* const starts =
+      args.corrections ? args.corrections : reinterpret_cast<int32_t*>(args.sums) + first * stride;
+  const auto start = [&](int m, int channel) { return load<typename Loop::V::Ints>(starts + m * stride + channel); };
+  Loop::template run<M, N>(args, pixels, ahead, start, put);
+}
+
+// Full tiles, then tiles of 4, 2 and 1 for the pixels left.
 template <class Loop, int M, int N>
 ADDERCTL_INLINE void table_tiles(const TableArgs& args, size_t first, Prefetcher ahead) {
-  using V = typename Loop::V;
-  using Floats = typename V::Floats;
   for (; first + M <= args.pixel_count; first += M) {
-    const uint8_t* pixels[M];
-    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) pixels[m] = args.tables + args.windows[first + m] * args.pixel_bytes;
-    // The first segment starts from the corrections, which all pixels share.
-    const size_t stride = args.sums_stride, start_stride = args.corrections ? 0 : stride;
-    float* const sums = args.sums + first * stride;
-    const float* const start = args.corrections ? args.corrections : sums;
-    Loop::template run<M, N>(args, pixels, ahead, [&](int m, int channel, auto total) __attribute__((always_inline)) {
-      store(sums + m * stride + channel, V::to_floats(total) + load<Floats>(start + m * start_stride + channel));
+    table_tile<Loop, M, N>(args, first, ahead, [&](int m, int channel, auto sums) __attribute__((always_inline)) {
+      store(args.sums + (first + m) * args.sums_stride + channel,
+            args.last ? decltype(sums)(Loop::V::to_floats(sums)) : sums);
     });
   }
   if constexpr (M > 1) table_tiles<Loop, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first, ahead);
 }
 
+template <class V, int N>
+ADDERCTL_INLINE Prefetcher next_weights(const TableArgs& args) {
+  return {reinterpret_cast<uintptr_t>(args.weights) + (args.steps_end - args.steps) * N * V::kBytes, 64};
+}
+
 template <class Loop, int N>
 void reduce_tables(const TableArgs& shared) {
   const TableArgs args = shared;
+  table_tiles<Loop, Loop::tile_pixels(N), N>(args, 0, next_weights<typename Loop::V, N>(args));
+}
+
+// For a set whose vector of floats is one block.
+template <class Loop, int N>
+size_t reduce_tables_to_bytes(const TableArgs& shared, const TileFinish& finish) {
+  using V = typename Loop::V;
   constexpr int M = Loop::tile_pixels(N);
-  const size_t bytes = (args.steps_end - args.steps) * N * Loop::V::kBytes;
-  table_tiles<Loop, M, N>(args, 0, {reinterpret_cast<uintptr_t>(args.weights) + bytes, args.prefetch_bytes});
+  const TableArgs args = shared;
+  Prefetcher ahead = next_weights<V, N>(args);
+  size_t first = 0;
+  for (; first + M <= args.pixel_count; first += M) {
+    typename V::Floats y[M][N];
+    table_tile<Loop, M, N>(args, first, ahead, [&](int m, int channel, auto sums) __attribute__((always_inline)) {
+      y[m][channel / kTableBlock] = V::to_floats(sums);
+    });
+    finish_tile<V>(finish, first, y);
+  }
+  return first;
 }
 
 template <class Loop>
 constexpr TableKernel table_kernel() {
   using V = typename Loop::V;
-  return {V::kBytes / 16,
-          Loop::kInterleaved,
-          build_tables<V, 2>,
-          build_tables<V, 4>,
-          {reduce_tables<Loop, 1>, reduce_tables<Loop, 2>, reduce_tables<Loop, 3>, reduce_tables<Loop, 4>}};
+  TableKernel kernel = {
+      V::kBytes / 16,
+      Loop::kInterleaved,
+      build_tables<V, 2>,
+      build_tables<V, 4>,
+      {reduce_tables<Loop, 1>, reduce_tables<Loop, 2>, reduce_tables<Loop, 3>, reduce_tables<Loop, 4>},
+      {}};
+  if constexpr (Loop::kInterleaved) {
+    kernel.reduce_to_bytes[0] = reduce_tables_to_bytes<Loop, 1>;
+    kernel.reduce_to_bytes[1] = reduce_tables_to_bytes<Loop, 2>;
+    kernel.reduce_to_bytes[2] = reduce_tables_to_bytes<Loop, 3>;
+    kernel.reduce_to_bytes[3] = reduce_tables_to_bytes<Loop, 4>;
+  }
+  return kernel;
 }
 
 }  // namespace

@@ -9,8 +9,7 @@
 // Its constants are those of OpDefaults. With kWindowSums it also has the type Sum, and add_lanes(Sum, Bytes) -> Sum.
 #pragma once
 
-#include "kernels.h"
-#include "vectors.h"
+#include "finish.h"
 
 namespace adderctl {
 namespace {
@@ -50,8 +49,8 @@ ADDERCTL_INLINE bool step_tile(Acc (&acc)[M][N], const uint8_t* const (&pixels)[
   return !Op::kDepthwise && offset != end;
 }
 
-template <class Op, int M, int N>
-ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, size_t ahead_step) {
+template <class Op, int M, int N, bool kToBytes = false>
+ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, Prefetcher& ahead, const TileFinish* finish = nullptr) {
   using V = typename Op::V;
   using Floats = typename V::Floats;
   // Calls visit(m, its sums, its corrections, its window sum, its window) for each pixel.
@@ -81,9 +80,7 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
     const size_t end = run->end;
     bool more;
     do {
-      if constexpr (V::kPrefetchWeights && N > 1 && !Op::kDepthwise) {
-        __builtin_prefetch(reinterpret_cast<const void*>(ahead += ahead_step), 0, 2);
-      }
+      if constexpr (N > 1 && !Op::kDepthwise) ahead.advance<V>();
       if constexpr (Op::kOwnSchedule) {
         more = Op::step_tile(acc, pixels, offset, end, packed);
       } else {
@@ -92,6 +89,15 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
     } while (more);
   } while (++run != args.runs_end);
 
+  if constexpr (kToBytes) {
+    Floats y[M][N];
+    each_pixel([&](int m, float*, const float* corrections, const float* window_sum, size_t)
+                   __attribute__((always_inline)) {
+                     ADDERCTL_UNROLL for (int n = 0; n < N; ++n) y[m][n] =
+                         Op::finish(acc[m][n], corrections + n * V::kLanes, window_sum);
+                   });
+    return finish_tile<V>(*finish, first, y);
+  }
   const auto save = [&](auto base) __attribute__((always_inline)) {
     each_pixel([&](int m, float* sums, const float* corrections, const float* window_sum, size_t)
                    __attribute__((always_inline)) {
@@ -111,19 +117,34 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, uintptr_t& ahead, 
 
 // Full tiles, then tiles of 4, 2 and 1 for the pixels left.
 template <class Op, int M, int N>
-ADDERCTL_INLINE void tiles(const TileArgs& args, size_t first, uintptr_t ahead, size_t ahead_step) {
-  for (; first + M <= args.pixel_count; first += M) tile<Op, M, N>(args, first, ahead, ahead_step);
-  if constexpr (M > 1) tiles<Op, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first, ahead, ahead_step);
+ADDERCTL_INLINE void tiles(const TileArgs& args, size_t first, Prefetcher ahead) {
+  for (; first + M <= args.pixel_count; first += M) tile<Op, M, N>(args, first, ahead);
+  if constexpr (M > 1) tiles<Op, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first, ahead);
+}
+
+// Each tile prefetches its share of the next weights.
+template <class Op, int M, int N>
+ADDERCTL_INLINE Prefetcher next_weights(const TileArgs& args) {
+  return {reinterpret_cast<uintptr_t>(args.weights) + args.weight_bytes,
+          smaller<size_t>(64, N * Op::kBlockBytes / ((args.pixel_count + M - 1) / M) + 1)};
 }
 
 template <class Op, int N>
 void reduce(const TileArgs& args) {
+  constexpr int M = Op::tile_pixels(N);
+  if constexpr (N <= Op::kMaxBlocks) tiles<Op, M, N>(args, 0, next_weights<Op, M, N>(args));
+}
+
+template <class Op, int N>
+size_t reduce_to_bytes(const TileArgs& shared, const TileFinish& finish) {
+  size_t first = 0;
   if constexpr (N <= Op::kMaxBlocks) {
-    // Each tile prefetches its share of the next weights, which spreads the traffic to memory evenly.
     constexpr int M = Op::tile_pixels(N);
-    const size_t ahead_step = smaller<size_t>(64, N * Op::kBlockBytes / ((args.pixel_count + M - 1) / M) + 1);
-    tiles<Op, M, N>(args, 0, reinterpret_cast<uintptr_t>(args.weights) + args.weight_bytes, ahead_step);
+    const TileArgs args = shared;  // a copy, which no store can alias
+    Prefetcher ahead = next_weights<Op, M, N>(args);
+    for (; first + M <= args.pixel_count; first += M) tile<Op, M, N, true>(args, first, ahead, &finish);
   }
+  return first;
 }
 
 }  // namespace

@@ -77,6 +77,7 @@ struct Vectors {
   static constexpr int kBytes = kSize;
   static constexpr int kLanes = kSize / 4;
   static constexpr bool kPrefetchWeights = false;
+  static constexpr bool kCheapParts = false;  // load_part and store_part are single instructions
   static constexpr bool kPairSteps = false;
   // The sparse kernel's tile, and as many steps of it as stay in the first-level cache.
   static constexpr int kSparseVectors = 12;
