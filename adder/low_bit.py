@@ -2,14 +2,20 @@
 
 import contextlib
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from adder.adaptive_rate import AdderLayer
-from adder_runtime.levels import Levels, search_range
+from adder.batch_norm import refresh_batch_norm
+from adder.weight_levels import round_to_levels, sample_patches
+from adder_runtime.levels import Levels, check_bits, search_range
 
 SEARCH_SAMPLES = 32
+REACH = 0.6  # how far a weight starts from its level, at most, as a share of the way to where it would round otherwise
 
 
 def levels_of(model: nn.Module) -> dict[str, Levels]:
@@ -36,12 +42,18 @@ def unrounded_inputs(model: nn.Module) -> Iterator[None]:
 
 
 @torch.no_grad()
-def choose_levels(model: nn.Module, images: Tensor, bits: int) -> None:
-    """Search each ungrouped adder layer's range on a batch of training images. From then on the layers round."""
+def choose_levels(model: nn.Module, images: Tensor, bits: int = 4, weight_bits: int | None = None) -> None:
+    """Search each ungrouped adder layer's range on a batch of training images. From then on the layers round.
+
+    With `weight_bits=2` each layer's weights also move onto four levels, and batch norm is fitted to the batch.
+    """
+    check_bits(bits, weight_bits)
 
     def choose(layer: AdderLayer, inputs: tuple[Tensor]) -> None:
         if layer.levels is None:
             layer.levels = _best_levels(layer, inputs[0], bits)
+            if weight_bits == 2:
+                layer.levels = _with_four_levels(layer, inputs[0], layer.levels)
 
     set_levels(model, {})
     with contextlib.ExitStack() as hooks:
@@ -49,6 +61,28 @@ def choose_levels(model: nn.Module, images: Tensor, bits: int) -> None:
             if isinstance(module, AdderLayer) and getattr(module, "groups", 1) == 1:
                 hooks.enter_context(module.register_forward_pre_hook(choose))
         model.train()(images)  # on the batch's own statistics, which follow the rounding of earlier layers
+    if weight_bits == 2:
+        refresh_batch_norm(model, [images])
+
+
+def _with_four_levels(layer: Any, x: Tensor, levels: Levels) -> Levels:
+    """Moves each weight just far enough that its nearest level is the one that error feedback chose for it."""
+    weight, top = layer.weight, 2**levels.bits - 1
+    if hasattr(layer, "kernel_size"):
+        mode = "constant" if layer.padding_mode == "zeros" else layer.padding_mode
+        x = functional.pad(x, layer._reversed_padding_repeated_twice, mode)
+        x = x.unsqueeze(2) if x.dim() == 3 else x
+        window = [(1, *sizes)[-2:] for sizes in (layer.kernel_size, layer.stride, layer.dilation)]
+    else:
+        x, window = x.reshape(-1, x.shape[-1], 1, 1), [(1, 1)] * 3
+    position = (weight - levels.low) / levels.step
+    codes, chosen = round_to_levels(sample_patches((x - levels.low) / levels.step, *window), position.flatten(1), top)
+    chosen, distinct = chosen.to(weight).view(weight.shape), weight.new_tensor(sorted(set(codes)))
+    reach = REACH * distinct.diff() / 2
+    index, endless = torch.searchsorted(distinct, chosen), reach.new_tensor([torch.inf])
+    below, above = torch.cat([endless, reach])[index], torch.cat([reach, endless])[index]
+    weight.add_(levels.step * (position.clamp(chosen - below, chosen + above) - position))
+    return replace(levels, weight_codes=codes)
 
 
 def _best_levels(layer: AdderLayer, x: Tensor, bits: int) -> Levels:

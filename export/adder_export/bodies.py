@@ -126,13 +126,27 @@ _UNPACK = f"""
     byte_bits = BitwiseAnd(moved, low_bit)
     stream = Reshape(byte_bits, last)
     count = Mul(outputs, depth)
-    width = Unsqueeze(bits, first)
     length = Mul(count, width)
     used = Slice(stream, first, length)
     table = Concat<axis=0>(count, width)
     digit_bytes = Reshape(used, table)
     digits = {_FLOAT}(digit_bytes)
-    weights = MatMul(digits, bit_values)
+"""
+
+_CODES = "width = Unsqueeze(bits, first)" + _UNPACK + "weights = MatMul(digits, bit_values)"
+
+_LEVELS = f"""
+    level_codes = Constant<value_ints: ints = @levels>()
+    level_count = Shape(level_codes)
+    pair = Add(second, second)
+    width = Div(level_count, pair)
+    {_UNPACK}
+    both_places = Constant<value_floats=[1.0, 2.0]>()
+    place_values = Slice(both_places, first, width)
+    numbers = MatMul(digits, place_values)
+    indices = Cast<to=7>(numbers)
+    level_values = {_FLOAT}(level_codes)
+    weights = Gather(level_values, indices)
 """
 
 # One output channel of each group at a time, so that memory stays near that of the patches.
@@ -212,7 +226,8 @@ def _sums(operator: Operator) -> str:
     if operator.kind is Kind.MEAN:
         return _MEAN
     if operator.kind is Kind.ADDER:
-        stage, unpack = (_NARROW, _UNPACK) if operator.byte_input else (_RELU, "weights = Identity(W)")
+        codes = _LEVELS if operator.level_weights else _CODES
+        stage, unpack = (_NARROW, codes) if operator.byte_input else (_RELU, "weights = Identity(W)")
         return _PAD + stage + _WINDOWS + _GROUPS + unpack + _SCAN.format(terms=_DISTANCE)
     if operator.kind is Kind.MAX:
         return _PAD + "staged = Identity(padded)" + _WINDOWS + _MAX

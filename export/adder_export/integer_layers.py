@@ -27,14 +27,18 @@ def _by_output(layer: Layer, by_input: Array) -> Array:
     return np.repeat(by_input.reshape(layer.group, 1, 1, -1), layer.out_channels // layer.group, axis=0)
 
 
-def _adder(layer: Layer, weights: Array, grid: Affine, narrowing: Narrowing) -> tuple[Array, Affine]:
+def adder_levels(layer: Layer, grid: Affine, narrowing: Narrowing) -> Levels:
+    """What the narrowed codes stand for, by output channel, shaped to broadcast against the weights."""
     fine_step, fine_low = (_by_output(layer, part)[..., :1] for part in (grid.scale, grid.bias))
     step = fine_step * (1 if narrowing == Narrowing() else 2**15 / narrowing.input_multiplier)
     low = fine_low + fine_step * narrowing.input_offset
     if (trained := layer.trained_levels) and trained.bits == narrowing.bits and np.allclose(step, trained.step, 0.002):
         low, step = np.full_like(low, trained.low), np.full_like(step, trained.step)  # narrowing only comes near them
-    levels = Levels(low, step, narrowing.bits)
-    codes = levels.codes(weights)
+    return Levels(low, step, narrowing.bits)
+
+
+def _adder(weights: Array, levels: Levels) -> tuple[Array, Affine]:
+    codes, step = levels.codes(weights), levels.step
     # The constant makes the sum exact where every input is zero, or as near it as the grid goes.
     rest = levels.codes(0)
     exact = np.abs(levels.nearest(0) - weights) - np.abs(weights)
@@ -56,7 +60,7 @@ def integer_sums(layer: Layer, grid: Affine, narrowing: Narrowing) -> Layer:
     """A layer that reads codes on `grid` and outputs an estimate of the float layer's bare sum."""
     weights, estimate = None, grid
     if layer.weights is not None and layer.kind is Kind.ADDER:
-        weights, estimate = _adder(layer, layer.weights, grid, narrowing)
+        weights, estimate = _adder(layer.weights, adder_levels(layer, grid, narrowing))
     elif layer.weights is not None:
         weights, estimate = _dense(layer, layer.weights, grid)
     padding = None if layer.kind is Kind.MAX else to_codes(np.zeros(layer.in_channels), grid)

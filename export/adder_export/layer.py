@@ -1,6 +1,8 @@
 """The constants of one fused layer, as the rewrites see them. docs/operators.md gives their meaning."""
 
+import functools
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -8,12 +10,16 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from adder_export.operators import RESIDUAL_ROWS, Ending, Kind, Operator
-from adder_runtime.levels import Levels
+from adder_runtime.levels import WEIGHT_LEVELS, Levels
 
 Array = NDArray[Any]
 
 NO_CLAMP = (-math.inf, math.inf)
 MAX_RESIDUALS = len(RESIDUAL_ROWS)
+
+
+def index_bits(levels: Sequence[int]) -> int:
+    return len(levels) // 2
 
 
 @dataclass(frozen=True)
@@ -120,9 +126,26 @@ class Layer:
     def fused(self) -> tuple[str, ...]:
         return tuple(self.notes.get("fused", ()))
 
+    @functools.cached_property
+    def weight_levels(self) -> tuple[int, ...]:
+        """Two or four codes that include all of a quantized adder layer's weights, or none if it has more."""
+        if self.kind is not Kind.ADDER or not self.byte_input or self.weights is None:
+            return ()
+        used = np.flatnonzero(np.bincount(self.weights.ravel())).tolist()
+        size = 2 if len(used) <= 2 else WEIGHT_LEVELS
+        return tuple(used + used[-1:] * (size - len(used))) if len(used) <= size else ()
+
+    @property
+    def weight_bits(self) -> int:
+        """That each weight takes in the file."""
+        if not self.byte_input:
+            return 32
+        return index_bits(self.weight_levels) or self.narrowing.bits
+
     @property
     def operator(self) -> Operator:
-        return Operator(self.kind, self.byte_input, self.byte_output, Ending.BRANCH if self.branch else Ending.PLAIN)
+        ending = Ending.BRANCH if self.branch else Ending.PLAIN
+        return Operator(self.kind, self.byte_input, self.byte_output, ending, bool(self.weight_levels))
 
     def noting(self, **notes: Any) -> "Layer":
         return replace(self, notes=self.notes | notes)

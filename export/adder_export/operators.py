@@ -46,15 +46,16 @@ class Operator:
     byte_input: bool
     byte_output: bool
     ending: Ending
+    level_weights: bool  # each weight is the index of one of two or four levels
 
     @property
     def exists(self) -> bool:
-        return True
+        return not self.level_weights or (self.kind is Kind.ADDER and self.byte_input)
 
     @property
     def name(self) -> str:
         change = "" if self.byte_input == self.byte_output else "ToBytes" if self.byte_output else "ToFloat"
-        return "Q" * self.byte_input + self.kind.value + change + self.ending.value
+        return "Q" * self.byte_input + "Level" * self.level_weights + self.kind.value + change + self.ending.value
 
     @property
     def constants(self) -> tuple[str, ...]:
@@ -74,6 +75,7 @@ class Operator:
             WINDOW_ATTRIBUTES: self.kind is not Kind.MEAN,
             ("group",): self.kind.has_weights,
             NARROWING_ATTRIBUTES: adder and self.byte_input,
+            ("levels",): self.level_weights,
             ("input_relu",): adder and not self.byte_input,
             ("min", "max"): not self.byte_output,
         }
@@ -87,6 +89,6 @@ class Operator:
 _EITHER = (False, True)
 OPERATORS = {
     operator.name: operator
-    for operator in itertools.starmap(Operator, itertools.product(Kind, _EITHER, _EITHER, Ending))
+    for operator in itertools.starmap(Operator, itertools.product(Kind, _EITHER, _EITHER, Ending, _EITHER))
     if operator.exists
 }

@@ -12,7 +12,7 @@ from adder_export import storage
 from adder_export.calibration import Batch, Calibration
 from adder_export.comparison import Comparison
 from adder_export.encoding import Encoder
-from adder_export.fitting import Fit, LayerFitter
+from adder_export.fitting import Fit, LayerFitter, Precision
 from adder_export.graph import layer_of, layers, operands, remove_unused
 from adder_export.grids import Range, choose_grid
 from adder_export.integer_layers import MAX_DEPTH
@@ -21,7 +21,7 @@ from adder_export.operators import Kind
 from adder_export.reasons import has_standard_weights, why_float
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
-from adder_runtime.levels import BITS, Levels
+from adder_runtime.levels import Levels, check_bits
 from adder_runtime.ready import resolve_model
 
 # Errors are root mean squares, as a share of the variation in the float values.
@@ -37,7 +37,8 @@ class LayerError:
     name: str
     relative_error: float
     quantized: bool
-    bits: int
+    bits: int  # of its inputs
+    weight_bits: int
     reason: str | None = None  # for staying in float
 
 
@@ -47,6 +48,7 @@ class QuantizeReport:
     bytes: int
     float_bytes: int
     bits: int
+    weight_bits: int
     samples: int
     held_out: int  # the samples that set no range, on which the next two are measured
     agreement: float | None  # percent with the float model's top class
@@ -55,15 +57,17 @@ class QuantizeReport:
     float_operators: dict[str, str]  # those without weights that work in float, and why
 
 
-def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int | None = None) -> QuantizeReport:
+def quantize(
+    path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: int | None = None, weight_bits: int | None = None
+) -> QuantizeReport:
     """Quantize the float model at `path`, calibrating on `batches` of training inputs.
 
-    A batch is an array, or for several inputs a tuple, or a dict by name. `bits` applies to adder weights and
-    adder inputs, and all else has 8. The default is 8, or what the model was fine-tuned for. A layer that this would
-    ruin gets 8 bits or stays in float, and the report says so.
+    A batch is an array, or for several inputs a tuple, or a dict by name. `bits` applies to adder weights and adder
+    inputs, and all else has 8. `weight_bits=2` gives adder weights four levels, and then `bits` defaults to 4.
+    Otherwise the default is 8, or what the model was fine-tuned for. A layer that this would ruin gets more bits or
+    stays in float, and the report says so.
     """
-    if bits is not None and bits not in BITS:
-        raise InputError(f"bits must be from {BITS[0]} to {BITS[-1]}, not {bits}")
+    check_bits(bits, weight_bits)
     source = resolve_model(path)
     check_output(out_path, source, kind="model")
     model, fallback = storage.load(source)
@@ -74,13 +78,20 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
         raise InputError(f"{path} has no layers that adderctl can quantize: write it with adderctl export")
 
     trained = {node: levels for node, layer in weighted.items() if (levels := layer.trained_levels)}
-    bits = bits or max((levels.bits for levels in trained.values()), default=8)
+    tuned = Precision(
+        max((levels.bits for levels in trained.values()), default=4 if weight_bits == 2 else 8),
+        any(levels.weight_codes for levels in trained.values()),
+    )
+    bits = bits or (tuned.bits if weight_bits in (None, 2) else weight_bits)
+    precision = Precision(bits or 8, weight_bits == 2 or (tuned.four_levels and bits == tuned.bits))
     shallow = {node: layer for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
     # A layer on the levels that it was fine-tuned on is as training saw it, whatever its distance from float.
-    pinned = {node: levels for node, levels in trained.items() if levels.bits == bits and node in shallow}
+    pinned = {node: levels for node, levels in trained.items() if precision == tuned and node in shallow}
 
     calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray | dict) else batches)
-    if bits < 8 and any(layer.kind is Kind.ADDER and node not in pinned for node, layer in shallow.items()):
+    if precision != Precision() and any(
+        layer.kind is Kind.ADDER and node not in pinned for node, layer in shallow.items()
+    ):
         calibration.require_typical_spread()
     comparison = Comparison(model, calibration)
     for node, levels in pinned.items():
@@ -88,15 +99,19 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
     remove_unused(model)
     grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
 
-    @functools.cache
-    def fit(node: ir.Node, bits: int) -> Fit:
-        x, grid = calibration.inputs_of(node), grids[operands(node)[0]]
-        found = LayerFitter(weighted[node], x, grid, calibration.is_typical).fit(bits)
-        return fit(node, 8) if _bits(found) < 8 and _is_ruined(found) and node not in pinned else found
+    def fitter(node: ir.Node) -> LayerFitter:
+        return LayerFitter(
+            weighted[node], calibration.inputs_of(node), grids[operands(node)[0]], calibration.is_typical
+        )
 
-    fixed = {node: fit(node, bits) for node in pinned}
-    fits = {node: fit(node, bits) for node in shallow if node not in pinned}
-    for free in _retreats(fits, lambda node: fit(node, 8)):
+    @functools.cache
+    def fit(node: ir.Node, precision: Precision) -> Fit:
+        found = fitter(node).fit(precision)
+        return fit(node, precision.raised()) if found.precision != Precision() and _is_ruined(found) else found
+
+    fixed = {node: fitter(node).as_trained(levels) for node, levels in pinned.items()}
+    fits = {node: fit(node, precision) for node in shallow if node not in pinned}
+    for free in _retreats(fits, fit):
         if not (chosen := free | fixed):
             continue
         errors = [_layer_error(node, (fits | chosen).get(node), node in chosen) for node in weighted]
@@ -115,14 +130,15 @@ def quantize(path: StrPath, batches: Iterable[Batch], out_path: StrPath, bits: i
     float_operators = {}
     for node in result.graph:
         if has_standard_weights(node):
-            errors.append(LayerError(node.name or "", 0.0, False, 32, why_float(node)))
+            errors.append(LayerError(node.name or "", 0.0, False, 32, 32, why_float(node)))
         elif not layer_of(node) and node.op_type != "Transpose" and (reason := why_float(node)):
             float_operators[node.name or ""] = reason
     return QuantizeReport(
         path=Path(out_path),
         bytes=len(content),
         float_bytes=source.stat().st_size,
-        bits=bits,
+        bits=precision.bits,
+        weight_bits=2 if precision.four_levels else precision.bits,
         samples=calibration.offered,
         held_out=calibration.held_out,
         agreement=agreement if calibration.held_out else None,
@@ -151,21 +167,18 @@ def _clips_to(layer: Layer, levels: Levels) -> bool:
     return plain and bool(np.allclose(layer.clamp, (levels.low, levels.high), 1e-5, 1e-5 * levels.step))
 
 
-def _bits(fit: Fit) -> int:
-    return fit.sums.narrowing.bits
-
-
 def _is_ruined(fit: Fit) -> bool:
-    return not fit.error <= (RUINED_AT_8_BITS if _bits(fit) == 8 else RUINED_BELOW_8_BITS)
+    return not fit.error <= (RUINED_AT_8_BITS if fit.precision == Precision() else RUINED_BELOW_8_BITS)
 
 
-def _retreats(fits: Fits, at_8_bits: Callable[[ir.Node], Fit]) -> Iterator[Fits]:
-    """Errors that pass one by one can still add up. Then the worst layers get 8 bits, and at last stay in float."""
+def _retreats(fits: Fits, refit: Callable[[ir.Node, Precision], Fit]) -> Iterator[Fits]:
+    """Errors that pass one by one can still add up. Then the worst layers get more bits, and at last stay in float."""
     usable = {node: fit for node, fit in fits.items() if not _is_ruined(fit)}
     yield usable
-    narrow = [node for node in _worst_first(usable) if _bits(usable[node]) < 8]
-    for count in _doubling(len(narrow)):
-        usable = usable | {node: at_8_bits(node) for node in narrow[:count]}
+    count = 1
+    while narrow := [node for node in _worst_first(usable) if usable[node].precision != Precision()]:
+        usable = usable | {node: refit(node, usable[node].precision.raised()) for node in narrow[:count]}
+        count *= 2
         yield usable
     for count in (*_doubling(len(usable) - 1), len(usable)):
         yield {node: usable[node] for node in _worst_first(usable)[count:]}
@@ -183,8 +196,8 @@ def _doubling(most: int) -> list[int]:
 def _layer_error(node: ir.Node, fit: Fit | None, quantized: bool) -> LayerError:
     name = node.name or ""
     if fit is None:
-        return LayerError(name, 0.0, False, 32, f"its sums have more than {MAX_DEPTH:,} terms")
+        return LayerError(name, 0.0, False, 32, 32, f"its sums have more than {MAX_DEPTH:,} terms")
     if quantized:
-        return LayerError(name, fit.error, True, _bits(fit))
+        return LayerError(name, fit.error, True, fit.precision.bits, fit.sums.weight_bits)
     reason = f"its error at 8 bits is {fit.error:.0%}" if _is_ruined(fit) else "the layers' errors add up to too much"
-    return LayerError(name, fit.error, False, 32, reason)
+    return LayerError(name, fit.error, False, 32, 32, reason)

@@ -13,7 +13,7 @@ from onnx_ir.passes.common import DeduplicateInitializersPass
 
 from adder_export import bodies
 from adder_export.graph import Builder, constant_of, dimensions, element_type, layers, operands, remove_unused
-from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer, Narrowing, Window
+from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer, Narrowing, Window, index_bits
 from adder_export.operators import (
     DOMAIN,
     NARROWING_ATTRIBUTES,
@@ -49,7 +49,7 @@ def unpack_bits(stream: Array, bits: int, count: int) -> Array:
 
 def _attributes(layer: Layer) -> dict[str, Any]:
     values = asdict(layer.window) | asdict(layer.narrowing)
-    values |= {"group": layer.group, "input_relu": int(layer.input_relu)}
+    values |= {"group": layer.group, "input_relu": int(layer.input_relu), "levels": layer.weight_levels}
     values["min"], values["max"] = map(float, layer.clamp)
     attributes = {name: values[name] for name in layer.operator.attributes}
     if layer.trained_levels and not layer.byte_input:
@@ -77,7 +77,9 @@ def stored_constants(layer: Layer) -> dict[str, Array]:
         padding = neutral if layer.padding is None or not any(layer.window.pads) else layer.padding
         constants["padding"] = np.full(layer.in_channels, padding, np.uint8 if layer.byte_input else np.float32)
     if layer.weights is not None:
-        constants["W"] = pack_bits(layer.weights, layer.narrowing.bits)
+        levels = layer.weight_levels
+        stored = np.searchsorted(levels, layer.weights).astype(np.uint8) if levels else layer.weights
+        constants["W"] = pack_bits(stored, index_bits(levels) or layer.narrowing.bits)
     return constants
 
 
@@ -163,7 +165,9 @@ def _load_layer(node: ir.Node) -> None:
     group, weights = settings.get("group", 1), None
     if operator.kind.has_weights:
         shape = (channels, *window.kernel_shape, len(constants["padding"]) // group)
-        weights = unpack_bits(constants["W"], narrowing.bits, math.prod(shape)).reshape(shape)
+        levels = settings["levels"] if operator.level_weights else ()
+        stored = unpack_bits(constants["W"], index_bits(levels) or narrowing.bits, math.prod(shape)).reshape(shape)
+        weights = np.array(levels, np.uint8)[stored] if levels else stored
     node.meta["layer"] = Layer(
         kind=operator.kind,
         output=Affine(rows["scale"], rows["bias"]),

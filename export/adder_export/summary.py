@@ -61,7 +61,7 @@ def _summarize(node: ir.Node, counter: Counter, reason: str | None) -> LayerSumm
         stored = sum(array.nbytes for array in storage.stored_constants(layer).values())
         learned = layer.weights if layer.has_learned_weights else None
         weights = None if learned is None else learned.transpose(TO_CHANNELS_FIRST)
-        bits = layer.narrowing.bits if layer.byte_input else 32
+        bits = layer.weight_bits
     return LayerSummary(
         node.name or "",
         node.op_type,

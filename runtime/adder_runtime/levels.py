@@ -6,8 +6,17 @@ from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
 
+from adder_runtime.errors import InputError
+
 BITS = range(4, 9)
 WEIGHT_LEVELS = 4
+
+
+def check_bits(bits: int | None, weight_bits: int | None) -> None:
+    if bits is not None and bits not in BITS:
+        raise InputError(f"bits must be from {BITS[0]} to {BITS[-1]}, not {bits}")
+    if weight_bits not in (None, 2, *([bits] if bits else BITS)):
+        raise InputError(f"adder weights have 2 bits, or as many as their inputs, not {weight_bits}")
 
 
 @dataclass(frozen=True)

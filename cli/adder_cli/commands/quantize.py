@@ -5,7 +5,7 @@ import typer
 from adder_cli.options import Data, Json, Model, OnnxOutput
 from adder_cli.output import Output
 from adder_runtime.files import check_output
-from adder_runtime.text import format_bytes
+from adder_runtime.text import format_bytes, format_list
 
 
 def quantize(
@@ -20,6 +20,10 @@ def quantize(
             metavar="N",
             help="Bits for adder weights and inputs: 8, or those that the model was fine-tuned for.",
         ),
+    ] = None,
+    weight_bits: Annotated[
+        int | None,
+        typer.Option(metavar="2", help="Give adder weights 2 bits: the smallest and fastest. --bits is then 4."),
     ] = None,
     samples: Annotated[int, typer.Option(min=1, metavar="N", help="Training pictures to calibrate on.")] = 512,
     as_json: Json = False,
@@ -41,15 +45,17 @@ def quantize(
     announce(output.note, {"calibration": dataset}, session.info.preprocess)
     with output.progress("Quantizing"):
         report = adder_export.quantize(
-            session.path, calibration_batches(dataset, session.info, samples), out, bits=bits
+            session.path, calibration_batches(dataset, session.info, samples), out, bits=bits, weight_bits=weight_bits
         )
 
     output.result(report)
+    precision = f"{report.bits} bits" + (", with 2-bit weights" if report.weight_bits == 2 else "")
+    raised = [layer for layer in report.layers if layer.quantized and layer.weight_bits > report.weight_bits]
     worst = max((layer for layer in report.layers if layer.quantized), key=lambda one: one.relative_error, default=None)
     output.facts(
         {
             "wrote": report.path,
-            "size": f"{format_bytes(report.bytes)} at {report.bits} bits, from {format_bytes(report.float_bytes)}",
+            "size": f"{format_bytes(report.bytes)} at {precision}, from {format_bytes(report.float_bytes)}",
             "samples": report.samples,
             "agreement": None
             if report.agreement is None
@@ -58,7 +64,7 @@ def quantize(
             if report.held_out
             else "not measured: too few samples to spare any",
             "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
-            "at 8 bits": ", ".join(layer.name for layer in report.layers if layer.bits == 8 > report.bits) or None,
+            "more bits": format_list([f"{layer.name} ({layer.weight_bits})" for layer in raised]) or None,
             **float_facts([*((layer.name, layer.reason) for layer in report.layers), *report.float_operators.items()]),
         }
     )
