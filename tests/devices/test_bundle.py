@@ -112,7 +112,7 @@ def test_the_wheel_is_this_installation(make, native_toolkit, tmp_path):
     with zipfile.ZipFile(wheel) as archive:
         assert archive.read("adder_runtime/libadderctl.so") == native_toolkit.library.read_bytes()
         names = archive.namelist()
-    for end in ("report/page.html", "mnist-lenet5.onnx", "sources/CMakeLists.txt", "/METADATA", "/entry_points.txt"):
+    for end in ("report/model.html", "mnist-lenet5.onnx", "sources/CMakeLists.txt", "/METADATA", "/entry_points.txt"):
         assert sum(name.endswith(end) for name in names) == 1
     assert not any("pyc" in name or "direct_url" in name or "editable" in name for name in names)
 

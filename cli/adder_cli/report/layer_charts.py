@@ -11,6 +11,14 @@ if TYPE_CHECKING:
     from adder_export.summary import LayerSummary
 
 BINS = 48
+SPIKE = 1.25  # an end bin this much taller than all between is cut off
+FEW_LEVELS = 4  # with no more than these, the ends are the picture
+
+
+@dataclass(frozen=True)
+class Spike:
+    start: float
+    width: float
 
 
 @dataclass(frozen=True)
@@ -21,6 +29,9 @@ class Histogram:
     high: float
     outline: str  # SVG points
     laplace: str  # empty for integer codes
+    spikes: list[Spike]
+    low_share: float | None  # of the weights, in a bin that was cut off
+    high_share: float | None
 
 
 @dataclass(frozen=True)
@@ -51,19 +62,25 @@ def _histogram(layer: "LayerSummary", weights: NDArray[Any]) -> Histogram:
     is_codes, weights = weights.dtype.kind in "iu", weights.astype(np.float64)
     low, high = weights.min(), weights.max()
     if is_codes:  # the same number of codes in every bin, or the chart shows a comb that is not there
-        width = (high - low) // BINS + 1
-        edges = np.arange(low - 0.5, high + width, width)
+        step = (high - low) // BINS + 1
+        edges = np.arange(low - 0.5, high + step, step)
     else:
         edges = np.linspace(low, high, BINS + 1)
-    density = np.histogram(weights, edges)[0] / (len(weights) * np.diff(edges))
+    counts = np.histogram(weights, edges)[0]
+    between = counts[1:-1].max(initial=0) if np.count_nonzero(counts) > FEW_LEVELS else counts.max()
+    shares = [counts[end] / len(weights) if counts[end] > SPIKE * between else None for end in (0, -1)]
+    width = 100 / len(counts)
+    spikes = [Spike(start, width) for start, share in zip((0, 100 - width), shares, strict=True) if share]
+    density = np.where(counts > SPIKE * between, 0, counts) / (len(weights) * np.diff(edges))
     centre = np.median(weights)
     spread = np.abs(weights - centre).mean()
     along = np.empty(0) if is_codes else np.sort([centre, *np.linspace(low, high, 2 * BINS)])
     laplace = np.exp(-np.abs(along - centre) / spread) / (2 * spread)
 
     def points(xs: NDArray[Any], ys: NDArray[Any]) -> str:
-        xs, ys = 100 * (xs - edges[0]) / np.ptp(edges), 100 - 98 * ys / laplace.max(initial=density.max())
+        tallest = SPIKE * density.max() if spikes else laplace.max(initial=density.max())
+        xs, ys = 100 * (xs - edges[0]) / np.ptp(edges), 100 - 98 * np.minimum(ys / tallest, 1)
         return " ".join(f"{x:.1f},{y:.1f}" for x, y in zip(xs, ys, strict=True))
 
     outline = points(edges.repeat(2), np.pad(density.repeat(2), 1))
-    return Histogram(layer.name, layer.operator, low, high, outline, points(along, laplace))
+    return Histogram(layer.name, layer.operator, low, high, outline, points(along, laplace), spikes, *shares)

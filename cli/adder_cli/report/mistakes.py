@@ -1,18 +1,17 @@
 """What a model got wrong: the confusion matrix, and the pictures themselves."""
 
-import base64
-import io
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image
 
+from adder_cli.report.images import data_url
+from adder_cli.report.score_charts import Interval
 from adder_runtime.data.dataset import Dataset, Indices
 from adder_runtime.evaluation import Score
+from adder_runtime.preprocess import Preprocess, to_picture
 
 MOST_CLASSES = 25
 MOST_PICTURES = 60
-THUMBNAIL_SIDE = 128
 
 
 @dataclass(frozen=True)
@@ -22,7 +21,8 @@ class Row:
     name: str
     counts: list[int]
     total: int
-    right: int
+    recall: Interval | None
+    precision: Interval | None
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,7 @@ class Misjudged:
     guess: str
     confidence: float
     data_url: str
+    original_url: str | None  # where the model saw something else
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,8 @@ class Mistakes:
     pictures: list[Misjudged]
 
 
-def find_mistakes(score: Score, dataset: Dataset, indices: Indices) -> Mistakes:
-    """The classes most involved in mistakes, and the mistakes that the model was surest of."""
+def find_mistakes(score: Score, dataset: Dataset, indices: Indices, preprocess: Preprocess | None = None) -> Mistakes:
+    """The classes most involved in mistakes, and the mistakes that the model was surest of, as `preprocess` fits them."""
     names = dataset.class_names
     assert names is not None
     wrong = np.flatnonzero(~score.correct)
@@ -52,23 +53,25 @@ def find_mistakes(score: Score, dataset: Dataset, indices: Indices) -> Mistakes:
     rows = []
     for label in shown:
         counts = np.bincount(score.predictions[score.labels == label], minlength=len(names))
-        rows.append(Row(names[label], counts[shown].tolist(), int(counts.sum()), int(counts[label])))
+        total, answered = int(counts.sum()), int((score.predictions == label).sum())
+        recall, precision = (Interval.of_share("", counts[label], n) if n else None for n in (total, answered))
+        rows.append(Row(names[label], counts[shown].tolist(), total, recall, precision))
     pictures = [
         Misjudged(
-            source=dataset.describe(indices[place]),
-            truth=names[score.labels[place]],
-            guess=names[score.predictions[place]],
-            confidence=float(score.confidences[place]),
-            data_url=_thumbnail(dataset.picture(indices[place])),
+            dataset.describe(indices[place]),
+            names[score.labels[place]],
+            names[score.predictions[place]],
+            float(score.confidences[place]),
+            *_seen_and_original(dataset, indices[place], preprocess),
         )
         for place in wrong[np.argsort(-score.confidences[wrong], kind="stable")[:MOST_PICTURES]]
     ]
     return Mistakes(rows, len(names), len(wrong), pictures)
 
 
-def _thumbnail(picture: Image.Image) -> str:
-    picture.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-    picture.info.clear()  # a photo's metadata stays out of a page that may be passed on
-    encoded = io.BytesIO()
-    picture.save(encoded, "PNG")
-    return "data:image/png;base64," + base64.b64encode(encoded.getvalue()).decode()
+def _seen_and_original(dataset: Dataset, index: int, preprocess: Preprocess | None) -> tuple[str, str | None]:
+    original = dataset.picture(index)
+    if preprocess is None:
+        return data_url(original), None
+    seen = to_picture(preprocess.fit(original))
+    return data_url(seen), data_url(original) if seen.size != original.size or preprocess.crop_fraction < 1 else None
