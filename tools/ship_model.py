@@ -15,8 +15,7 @@ import adder_export
 from adder.checkpoint import load_model
 from adder.training.run_folder import RunFolder
 from adder_runtime import Session, open_dataset, ready
-from adder_runtime.calibration import calibration_batches
-from adder_runtime.data import seen
+from adder_runtime.data import feeding, seen
 from adder_runtime.validation import validate
 
 CALIBRATION_PICTURES = 512
@@ -35,7 +34,7 @@ def ship(run: RunFolder, path: Path) -> None:
             checkpoint.model, example, source, preprocess=settings.preprocess, class_names=settings.class_names
         )
         reference = Session(source)
-        batches = calibration_batches(open_dataset(settings.data, "train"), reference.info, CALIBRATION_PICTURES)
+        batches = feeding.batches(open_dataset(settings.data, "train").first(CALIBRATION_PICTURES), reference)
         adder_export.quantize(source, batches, path)
     test = open_dataset(settings.data, "test")
     score, _ = validate(Session(path), test, range(len(test)), reference=reference)

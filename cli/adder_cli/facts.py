@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 from adder_runtime.data import seen
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_bytes, format_count, format_list
-from adder_runtime.validation import Validation
 
 if TYPE_CHECKING:
     from adder_export.summary import LayerSummary
@@ -30,19 +29,6 @@ def info_facts(info: ModelInfo) -> Facts:
         if key == seen.KEY:
             value = f"{sum(record['samples'] for record in value):,} samples"
         facts.setdefault(key.replace("_", " "), None if value is None else _in_words(value))
-    return facts
-
-
-def validation_facts(result: Validation, num_classes: int, has_reference: bool) -> Facts:
-    facts: Facts = {"pictures": result.samples, "top-1": f"{result.top1:.2f}%"}
-    if num_classes > 5:
-        facts["top-5"] = f"{result.top5:.2f}%"
-    if has_reference:
-        facts["reference top-1"] = f"{result.reference_top1:.2f}%"
-        facts["drop"] = f"{result.drop:.2f} points ({result.max_drop:.2f} allowed)"
-        facts["agreement"] = f"{result.agreement:.2f}% with the reference"
-    if result.local_agreement is not None:
-        facts["device agreement"] = f"{result.local_agreement:.2f}% with this machine"
     return facts
 
 

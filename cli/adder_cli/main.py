@@ -11,7 +11,7 @@ import typer
 from adder_cli.failures import explain
 from adder_cli.output import print_error
 
-COMMANDS = ("demo", "train", "export", "quantize", "validate", "run", "bench", "inspect", "bundle", "doctor")
+COMMANDS = ("demo", "train", "export", "quantize", "validate", "compare", "run", "bench", "inspect", "bundle", "doctor")
 
 
 def _print_version(asked: bool) -> None:

@@ -1,5 +1,6 @@
 """Arguments that several commands share."""
 
+import math
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -28,7 +29,16 @@ Data = Annotated[
         "--data",
         metavar="DATA",
         help="mnist, fashion-mnist, cifar10, cifar100 or digits; or a folder of class folders, CIFAR or MNIST "
-        "files; or an .npz file.",
+        "files, or pictures and masks; or an .npz file of pictures or raw tensors.",
+    ),
+]
+Limit = Annotated[int | None, typer.Option("--limit", min=1, metavar="N", help="Score only N samples.")]
+OwnMetric = Annotated[
+    str | None,
+    typer.Option(
+        "--metric",
+        metavar="MODULE:FUNCTION",
+        help="Your own score: the mean of FUNCTION(output, expected), which gets each sample as a batch of one.",
     ),
 ]
 Target = Annotated[
@@ -49,6 +59,16 @@ Json = Annotated[bool, typer.Option("--json", help="Print one JSON object, and n
 
 def percent_option(help_text: str) -> Any:
     return typer.Option(metavar="PERCENT", parser=_percent, help=help_text)
+
+
+def number_option(help_text: str) -> Any:
+    return typer.Option(metavar="NUMBER", parser=_number, help=help_text)
+
+
+def _number(text: str) -> float:
+    if not math.isfinite(value := float(text.lower().removesuffix("%").removesuffix("db"))):
+        raise typer.BadParameter(f"{text!r} is not a number")
+    return value
 
 
 def _percent(text: str) -> float:

@@ -9,10 +9,9 @@ import adder_export
 from adder import training
 from adder.training.run_folder import RunFolder
 from adder_cli.classifiers import open_checkpoint
+from adder_cli.models import open_model
 from adder_cli.output import Output
-from adder_cli.torch_classifier import TorchClassifier
-from adder_runtime.calibration import calibration_batches
-from adder_runtime.data import open_dataset
+from adder_runtime.data import feeding, open_dataset
 from adder_runtime.errors import InputError
 from adder_runtime.session import Session
 from adder_runtime.timing import interleave, timer
@@ -56,24 +55,26 @@ def take_tour(folder: Path, output: Output) -> Tour:
         ).best
 
     output.note("2/4  Exporting to ONNX, and checking the file against PyTorch")
-    network = open_checkpoint(checkpoint, threads=1)
-    exported = network.export(folder / FLOAT_FILE).path
+    network = open_model(checkpoint, threads=1)
+    exported = open_checkpoint(checkpoint).export(folder / FLOAT_FILE).path
 
     output.note("3/4  Quantizing to int8, calibrated on training pictures")
-    batches = calibration_batches(open_dataset(DATA, "train"), network.info, CALIBRATION_PICTURES)
+    float_session = Session(exported, threads=1)
+    batches = feeding.batches(open_dataset(DATA, "train").first(CALIBRATION_PICTURES), float_session)
     quantized = adder_export.quantize(exported, batches, folder / INT8_FILE).path
 
     output.note("4/4  Validating and timing all three")
     test = open_dataset(DATA, "test")
-    float_session, int8_session = Session(exported, threads=1), Session(quantized, threads=1)
-    models: tuple[Session | TorchClassifier, ...] = (network, float_session, int8_session)
+    int8_session = Session(quantized, threads=1)
+    models = (network, float_session, int8_session)
     picture = network.info.to_input(test.images([0], network.info.require_preprocess()))
     latencies = interleave([timer(partial(model.run, picture)) for model in models], TIMING_SECONDS)
     figures, failures = {}, []
     for name, model, path, latency in zip(
         ("PyTorch", "float", "int8"), models, (checkpoint, exported, quantized), latencies, strict=True
     ):
-        result, _ = validate(model, test, range(len(test)), reference=network, thresholds=Thresholds(min_top1=MIN_TOP1))
+        result, _ = validate(model, test, reference=network, thresholds=Thresholds(min_top1=MIN_TOP1))
+        assert result.top1 is not None
         assert result.agreement is not None
         figures[name] = Figures(result.top1, result.agreement, path.stat().st_size, latency.median_ms)
         failures += [f"{name}: {failure}" for failure in result.failures]

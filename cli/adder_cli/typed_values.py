@@ -3,10 +3,8 @@
 import re
 from dataclasses import replace
 
-from adder_runtime.data.name_lists import read_class_names as read_class_names
 from adder_runtime.errors import InputError
 from adder_runtime.preprocess import PRESETS, Preprocess
-from adder_runtime.preprocess import find_preset as find_preset
 
 
 def override_preprocess(
@@ -16,7 +14,7 @@ def override_preprocess(
     if base is None:
         if missing := [name for name, text in (("--mean", mean), ("--std", std), ("--size", size)) if text is None]:
             raise InputError(
-                "the checkpoint does not say how its pictures were prepared: "
+                "the file does not say how its pictures were prepared: "
                 f"give --preprocess ({', '.join(PRESETS)}), or else {' and '.join(missing)}"
             )
         base = Preprocess((0,), (1,), (1, 1))

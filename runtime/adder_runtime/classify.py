@@ -1,7 +1,6 @@
 """A model as a classifier of pictures."""
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Protocol
@@ -9,14 +8,14 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from adder_runtime.data.dataset import batch_size_for as batch_size_for
 from adder_runtime.data.dataset import read_fitted
+from adder_runtime.data.feeding import read_ahead
 from adder_runtime.data.listing import pictures_in
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath
 from adder_runtime.metadata import ModelInfo
-from adder_runtime.preprocess import Floats, Pixels, Preprocess
-
-BATCH_PIXELS = 32 * 32 * 32
+from adder_runtime.preprocess import Floats
 
 
 class Classifier(Protocol):
@@ -38,22 +37,6 @@ class Guess:
 class Prediction(Guess):
     path: Path
     top: tuple[Guess, ...]
-
-
-def batch_size_for(preprocess: Preprocess) -> int:
-    """Enough pictures to hide Python's overhead, and few enough that the activations stay in cache."""
-    return max(1, BATCH_PIXELS // (preprocess.size[0] * preprocess.size[1]))
-
-
-def read_ahead(read: Callable[[slice], Pixels], count: int, step: int) -> Iterator[tuple[slice, Pixels]]:
-    """Each batch's place and pictures. The next batch is decoded while the model, free of the GIL, runs on this one."""
-    with ThreadPoolExecutor(1) as reader:
-        pending = reader.submit(read, slice(0, step)) if count else None
-        for start in range(0, count, step):
-            assert pending is not None
-            pixels = pending.result()
-            pending = reader.submit(read, slice(start + step, start + 2 * step)) if start + step < count else None
-            yield slice(start, start + step), pixels
 
 
 def blank_input(info: ModelInfo) -> NDArray[Any]:
@@ -106,10 +89,9 @@ def classify(
     """The `top` likeliest classes of each picture file."""
     count_classes(model)
     preprocess = model.info.require_preprocess()
-    for span, pixels in read_ahead(
-        lambda span: read_fitted(paths[span], preprocess), len(paths), batch_size_for(preprocess)
-    ):
-        batch = paths[span]
+    step = batch_size_for(preprocess)
+    groups = (paths[start : start + step] for start in range(0, len(paths), step))
+    for batch, pixels in read_ahead(lambda group: (group, read_fitted(group, preprocess)), groups):
         scores = to_scores(model.run(model.info.to_input(pixels)), len(batch))
         for path, row, chances in zip(batch, scores, probabilities(scores), strict=True):
             order = np.argsort(-row, kind="stable")[:top].tolist()

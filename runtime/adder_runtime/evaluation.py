@@ -1,118 +1,185 @@
-"""Scoring classifiers on a dataset, in one pass that holds two batches of pictures at a time."""
+"""Running models over samples and scoring them, in one pass that holds two batches at a time."""
 
-import math
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import Any, Protocol
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
-from numpy.typing import NDArray
 
-from adder_runtime.classify import Classifier, batch_size_for, probabilities, read_ahead, to_scores
-from adder_runtime.data.dataset import Dataset, Indices, Labels
-from adder_runtime.errors import InputError
+from adder_runtime.data.classes import match_classes
+from adder_runtime.data.feeding import read_ahead
+from adder_runtime.data.samples import Indices, Labels, Samples, in_batches
+from adder_runtime.errors import CheckError, InputError
 from adder_runtime.metadata import ModelInfo
+from adder_runtime.scoring.classes import Score
+from adder_runtime.scoring.masks import MeanIoU
+from adder_runtime.scoring.metric import Array, Metric, Sample
+from adder_runtime.scoring.output_error import OutputError
+from adder_runtime.scoring.own_metric import MetricFunction, OwnMetric
+from adder_runtime.scoring.regression import Regression, in_shape_of
+from adder_runtime.signature import Arrays, Runnable
 
 
-class Streaming(Protocol):
-    """A model loaded on a target, which may be another machine."""
+@dataclass
+class Evaluation:
+    """One model's scores. `samples` has its classes in this model's order.
 
-    @property
-    def info(self) -> ModelInfo: ...
+    `metric` judges the first output by the labels, if there are any. `classes` holds a classifier's answers, with
+    labels or without. `errors` compares the model with each of those that ran beside it.
+    """
 
-    def run_batches(self, batches: Iterable[NDArray[Any]], /) -> Iterator[NDArray[Any]]: ...
+    model: Runnable
+    samples: Samples
+    indices: Indices
+    metric: Metric | None = None
+    own_metric: OwnMetric | None = None
+    classes: Score | None = None
+    errors: list[OutputError] = field(default_factory=list)
 
-
-class Score:
-    """One model's answers, of which eight bytes a picture are kept."""
-
-    def __init__(self, labels: Labels) -> None:
-        self.labels = labels
-        self.predictions = np.zeros(len(labels), np.int32)
-        self.confidences = np.zeros(len(labels), np.float32)
-        self.samples = 0
-        self._in_top5 = 0
-
-    def add(self, output: NDArray[Any], count: int) -> None:
-        """Record the model's output for the next `count` pictures."""
-        scores, span = to_scores(output, count), slice(self.samples, self.samples + count)
-        self.predictions[span] = scores.argmax(1)
-        self.confidences[span] = probabilities(scores).max(1)
-        self._in_top5 += int((np.argsort(-scores, kind="stable")[:, :5] == self.labels[span, None]).sum())
-        self.samples += count
-
-    @property
-    def correct(self) -> NDArray[np.bool_]:
-        return np.equal(self.predictions, self.labels)
-
-    @property
-    def top1(self) -> float:
-        return 100 * int(self.correct.sum()) / self.samples
-
-    @property
-    def top5(self) -> float:
-        return 100 * self._in_top5 / self.samples
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """Two models on the same pictures. `lost` are right only in the reference, and `gained` only in the model."""
-
-    samples: int
-    differing: int
-    lost: int
-    gained: int
-
-    @classmethod
-    def between(cls, model: Score, reference: Score) -> "Comparison":
-        return cls(
-            samples=model.samples,
-            differing=int((model.predictions != reference.predictions).sum()),
-            lost=int((reference.correct & ~model.correct).sum()),
-            gained=int((model.correct & ~reference.correct).sum()),
-        )
-
-    @property
-    def agreement(self) -> float:
-        return 100 * (self.samples - self.differing) / self.samples
-
-    @property
-    def drop(self) -> float:
-        """In points of top-1 accuracy."""
-        return 100 * (self.lost - self.gained) / self.samples
-
-    @property
-    def standard_error(self) -> float:
-        """Of the drop, for two equally good models (as in McNemar's test)."""
-        return 100 * math.sqrt(self.lost + self.gained) / self.samples
+    def worst(self) -> list[Sample]:
+        """By the labels, or else by the first model beside this one. A classifier has its mistakes instead."""
+        judge = self.metric or next(iter(self.errors), None)
+        entries = judge.worst.entries() if judge else []
+        if not (judge and entries):
+            return []
+        indices = [self.indices[place] for place, *_ in entries]
+        return [
+            Sample(self.samples.describe(index), score, inputs, output, expected, judge.form)
+            for index, inputs, (_, score, output, expected) in zip(
+                indices, self.samples.shown(indices, self.model), entries, strict=True
+            )
+        ]
 
 
 def evaluate(
-    model: Streaming,
-    dataset: Dataset,
-    indices: Indices,
-    beside: Sequence[Classifier] = (),
+    models: Sequence[Runnable],
+    samples: Samples,
+    indices: Indices | None = None,
+    *,
+    function: MetricFunction | None = None,
     advance: Callable[[int], None] = lambda _: None,
-) -> list[Score]:
-    """The scores of `model`, then of each model `beside` it. A picture is decoded once for all that prepare alike."""
-    labels = dataset.labels[np.asarray(indices)]
-    score, *other_scores = scores = [Score(labels) for _ in range(1 + len(beside))]
-    preprocess = model.info.require_preprocess()
-    step = batch_size_for(preprocess)
+) -> list[Evaluation]:
+    """Score each model, and compare the first with the others. A sample is read once for all that prepare it alike.
 
-    def inputs() -> Iterator[NDArray[Any]]:
-        for span, pixels in read_ahead(lambda span: dataset.images(indices[span], preprocess), len(indices), step):
-            chosen = indices[span]
-            for other, other_score in zip(beside, other_scores, strict=True):
-                own = other.info.require_preprocess()
-                fitted = pixels if own.fits_like(preprocess) else dataset.images(chosen, own)
-                other_score.add(other.run(other.info.to_input(fitted)), len(chosen))
-            yield model.info.to_input(pixels)
+    `function` is a metric of the user's. Without labels, it is given the second model's output to compare with.
+    """
+    indices = range(len(samples)) if indices is None else indices
+    step = samples.batch_size(models[0])
+    step += -step % (models[0].fixed_batch or 1)
 
-    for output in model.run_batches(inputs()):
-        count = min(step, len(labels) - score.samples)
-        score.add(output, count)
-        advance(count)
-    if score.samples != len(labels):
-        raise InputError(f"the run ended after {score.samples} of {len(labels)} pictures, so there is no result")
-    return scores
+    def read(chosen: Labels) -> tuple[Labels, list[Arrays], list[Array | None]]:
+        return chosen, samples.feeds(chosen, models), [samples.expected(chosen, model) for model in models]
+
+    evaluations: list[Evaluation] = []
+    for chosen, feeds, expected in read_ahead(read, in_batches(indices, step)):
+        outputs = [_run(model, feed) for model, feed in zip(models, feeds, strict=True)]
+        firsts = [next(iter(by_name.values())) for by_name in outputs]
+        if not evaluations:
+            _check_class_counts(firsts)
+            named = next((model.info for model in models if model.info.class_names), models[0].info)
+            evaluations = [
+                _begin(model, named, samples, indices, first, wanted, len(chosen), function)
+                for model, first, wanted in zip(models, firsts, expected, strict=True)
+            ]
+            _check_comparable(evaluations)
+            evaluations[0].errors = [OutputError() for _ in models[1:]]
+        for one, first, wanted in zip(evaluations, firsts, expected, strict=True):
+            if one.classes:
+                one.classes.add(first, chosen)
+                wanted = one.samples.labels[chosen] if samples.labelled else wanted
+            elif one.metric and wanted is not None:
+                one.metric.add(first, wanted)
+            if one.own_metric:
+                one.own_metric.add(first, firsts[1] if wanted is None and len(models) > 1 else wanted)
+        for error, others in zip(evaluations[0].errors, outputs[1:], strict=True):
+            error.add(*_comparable(outputs[0], others, evaluations[0]), len(chosen))
+        advance(len(chosen))
+    return evaluations
+
+
+def _run(model: Runnable, feed: Arrays) -> dict[str, Array]:
+    outputs = model.run_named({spec.name: x for spec, x in zip(model.inputs, feed, strict=True)})
+    for name, output in outputs.items():
+        if not isinstance(output, np.ndarray) or output.dtype.kind not in "buif":
+            raise InputError(f"the output {name} of {model.path} is not a tensor of numbers")
+        if not np.isfinite(output).all():
+            raise CheckError(f"the output {name} of {model.path} holds NaN or infinity")
+    return outputs
+
+
+def _comparable(
+    outputs: Mapping[str, Array], others: Mapping[str, Array], evaluation: Evaluation
+) -> tuple[Mapping[str, Array], Mapping[str, Array]]:
+    """Two networks for one labelled task may differ in their further outputs, which are then left out."""
+    if evaluation.metric and len(outputs) != len(others):
+        return dict([next(iter(outputs.items()))]), dict([next(iter(others.items()))])
+    return outputs, others
+
+
+def _begin(
+    model: Runnable,
+    named: ModelInfo,
+    samples: Samples,
+    indices: Indices,
+    output: Array,
+    expected: Array | None,
+    count: int,
+    function: MetricFunction | None,
+) -> Evaluation:
+    """Choose the metric, from what the model gives for the first batch and what it should give.
+
+    Models that run side by side have the same classes, which `named` describes.
+    """
+    evaluation = Evaluation(model, samples, indices, own_metric=function and OwnMetric(function))
+    by_sample = output.shape[:1] == (count,)
+    is_row = by_sample and all(side == 1 for side in output.shape[2:])
+    width = int(np.prod(output.shape[1:]))
+    two_classes = width == 1 and samples.labelled and samples.num_classes == 2
+    if is_row and (two_classes or (width > 1 and (samples.labelled or expected is None))):
+        classes = max(width, 2)
+        if model.info.class_names and len(model.info.class_names) != classes:
+            raise InputError(f"the model has {classes} outputs but {len(model.info.class_names)} class names")
+        matched = match_classes(samples, named, classes) if samples.labelled else samples
+        score = Score(matched.labels[np.asarray(indices)])
+        return replace(evaluation, samples=matched, classes=score, metric=score if samples.labelled else None)
+    if expected is not None and by_sample and not samples.class_names:
+        evaluation.metric = _metric_for(output, expected)
+    if expected is not None and not (evaluation.metric or function):
+        if is_row and expected.ndim == 1 and width > 1:
+            raise InputError(
+                f"the model gives {width} class scores, so labels must be whole numbers from 0 to {width - 1}"
+            )
+        raise InputError(
+            f"{model.path} gives an output of shape {list(output.shape[1:])} for each sample, which cannot be scored "
+            f"by labels of shape {list(expected.shape[1:])}: give a --metric of your own, or data without labels"
+        )
+    return evaluation
+
+
+def _metric_for(output: Array, expected: Array) -> Metric | None:
+    sides = expected.shape[2:] if expected.ndim == output.ndim and expected.shape[1:2] == (1,) else expected.shape[1:]
+    whole = expected.dtype.kind in "biu" or bool((expected % 1 == 0).all())
+    if sides and whole:
+        if output.dtype.kind in "bi" and output.shape[1:] == sides:
+            return MeanIoU(None)
+        if output.ndim == len(sides) + 2:
+            axis = -1 if output.shape[1:-1] == sides != output.shape[2:] else 1
+            if output.shape[axis] > 1 or (len(np.unique(expected)) <= 3 and np.isin(expected, (0, 1, 255)).all()):
+                return MeanIoU(axis)
+    return None if in_shape_of(output, expected) is None else Regression(output.shape[1:])
+
+
+def _check_class_counts(outputs: Sequence[Array]) -> None:
+    ours, *others = outputs
+    for theirs in others:
+        if ours.ndim == theirs.ndim == 2 and ours.shape[1] != theirs.shape[1]:
+            raise InputError(f"the model has {ours.shape[1]} outputs a sample, but the reference has {theirs.shape[1]}")
+
+
+def _check_comparable(evaluations: Sequence[Evaluation]) -> None:
+    first = evaluations[0]
+    for other in evaluations[1:]:
+        if type(first.metric) is not type(other.metric):
+            raise InputError(f"{first.model.path} and {other.model.path} give different kinds of output")
+        for one, another in zip(first.model.info.class_names or (), other.model.info.class_names or (), strict=False):
+            if one != another:
+                raise InputError(f"the reference is for other classes: it has {another!r} where the model has {one!r}")

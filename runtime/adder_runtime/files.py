@@ -1,5 +1,6 @@
 """Writing files so that nothing is lost."""
 
+import hashlib
 import os
 import stat
 import tempfile
@@ -42,6 +43,10 @@ def read_text(path: Path, most_bytes: int) -> str:
     if "\ufffd" in content or "\0" in content:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8")
     return content
+
+
+def file_sha256(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
 
 
 def kind_of(path: Path) -> Kind | None:

@@ -1,12 +1,13 @@
 """Picture files as people have them, decoded to what a viewer shows: upright, opaque, 8-bit grey or RGB."""
 
 import struct
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image, ImageFile, ImageOps, UnidentifiedImageError
 
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, require_file
@@ -27,6 +28,37 @@ _DECODER_ERRORS = (OSError, ValueError, SyntaxError, EOFError, TypeError, Overfl
 
 def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
     """Decode `path` to mode L or RGB. A large JPEG is decoded smaller, keeping at least `detail` pixels a side."""
+    with _opened(path, detail) as picture:
+        deep_colour = len(picture.getbands()) > 1 and ";16" in str(picture.tile) and picture.format != "BMP"
+        _load_upright(picture)
+        if deep_colour:  # Pillow keeps only the high bytes
+            check_sixteen_bits(np.asarray(picture.convert("RGB")).astype(np.uint16) * 256)
+        return _as_shown(picture)
+
+
+def read_mask(path: StrPath) -> NDArray[Any]:
+    """Each pixel's number: its grey value, or its place in the palette."""
+    with _opened(path, MAX_PICTURE_SIDE) as picture:
+        if picture.format == "JPEG":
+            raise ValueError("JPEG blurs the numbers of a mask: save it as PNG")
+        _load_upright(picture)
+        values = np.atleast_3d(picture)[..., : 3 if picture.mode.startswith("RGB") else 1]
+        if picture.mode == "1":
+            return np.not_equal(values[..., 0], 0).astype(np.uint8)
+        if (values != values[..., :1]).any():
+            raise ValueError("a mask's colours do not say which class is which: save class numbers as grey or palette")
+        return values[..., 0]
+
+
+def picture_size(path: StrPath) -> tuple[int, int]:
+    """The upright width and height."""
+    with _opened(path, MAX_PICTURE_SIDE) as picture:
+        turned = picture.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        return (picture.height, picture.width) if turned else picture.size
+
+
+@contextmanager
+def _opened(path: StrPath, detail: int) -> Iterator[ImageFile.ImageFile]:
     require_file(path, "a picture")
     try:
         with Image.open(path, formats=FORMATS) as picture:
@@ -35,13 +67,7 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
             decoded = picture.width * picture.height
             if width * height > MAX_PIXELS or decoded > MAX_DECODED_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
                 raise Image.DecompressionBombError
-            deep_colour = len(picture.getbands()) > 1 and ";16" in str(picture.tile) and picture.format != "BMP"
-            picture.load()
-            if deep_colour:  # Pillow keeps only the high bytes
-                check_sixteen_bits(np.asarray(picture.convert("RGB")).astype(np.uint16) * 256)
-            with suppress(*_DECODER_ERRORS):  # a viewer still shows a picture whose EXIF is damaged
-                ImageOps.exif_transpose(picture, in_place=True)
-            return _as_shown(picture)
+            yield picture
     except (Image.DecompressionBombError, Image.DecompressionBombWarning) as error:
         raise InputError(
             f"{path} is too large: the limit is {MAX_PIXELS // 10**6} megapixels for a JPEG, "
@@ -51,6 +77,12 @@ def read_picture(path: StrPath, detail: int = DETAIL) -> Image.Image:
         raise InputError(f"{path} is damaged, or is not a JPEG, PNG, WebP, BMP, GIF, TIFF or PPM picture") from error
     except _DECODER_ERRORS as error:
         raise InputError(f"cannot read the picture {path}: {getattr(error, 'strerror', None) or error}") from error
+
+
+def _load_upright(picture: Image.Image) -> None:
+    picture.load()
+    with suppress(*_DECODER_ERRORS):  # a viewer still shows a picture whose EXIF is damaged
+        ImageOps.exif_transpose(picture, in_place=True)
 
 
 def as_shown(picture: Image.Image) -> Image.Image:

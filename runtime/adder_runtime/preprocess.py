@@ -80,6 +80,16 @@ class Preprocess:
         abreast = self._fit_height(to_picture(by_row.reshape(height, -1, self.channels)), top)
         return np.asarray(abreast).reshape(self.size[0], count, -1, self.channels).swapaxes(0, 1)
 
+    def fit_mask(self, mask: NDArray[Any]) -> NDArray[Any]:
+        """A class for each pixel, cropped like its picture. Each new pixel takes the class under its centre."""
+        left, top = self._margins(*mask.shape)
+        rows, columns = (
+            (margin + (np.arange(new) + 0.5) * (old - 2 * margin) / new).astype(np.intp)
+            for margin, old, new in zip((top, left), mask.shape, self.size, strict=True)
+        )
+        fitted: NDArray[Any] = mask[np.ix_(rows, columns)]
+        return fitted
+
     def normalize(self, pixels: Pixels) -> Floats:
         """uint8 NHWC to contiguous float32 NCHW."""
         mean, std = (np.array(values).reshape(-1, 1, 1) for values in (self.mean, self.std))

@@ -59,9 +59,10 @@ def test_an_export_for_an_app_through_every_command(adderctl, weights):
         "validate", "app/model.onnx", "--data", "photos", "--reference", weights, *CHECKPOINT_OPTIONS, "--json"
     )
     assert compared.json["agreement"] == 100
-    quantized = adderctl(
-        "quantize", "app/model.onnx", "--data", "photos/red", "--bits", 6, "-o", "small.onnx", "--json"
-    )
+    quantize = ("quantize", "app/model.onnx", "--bits", 6, "-o", "small.onnx", "--json", "--data")
+    assert "give typical samples" in adderctl(*quantize, "photos/red").err
+    np.savez("noise.npz", x_train=np.random.default_rng(0).integers(0, 256, (2, 8, 12, 3), np.uint8))
+    quantized = adderctl(*quantize, "noise.npz")
     assert (quantized.json["bits"], quantized.json["samples"]) == (6, 2)
     assert len(adderctl("run", "small.onnx", "photos", "--json").json["predictions"]) == 6
     assert adderctl("inspect", "small.onnx", "--json").json["additions"] is None  # it depends on the size

@@ -7,7 +7,7 @@ import pytest
 from adder_cli import reference
 from adder_cli.failures import explain
 from adder_cli.main import COMMANDS
-from adder_runtime.health import TRAIN_EXTRA
+from adder_runtime.installation import TRAIN_EXTRA
 
 
 def run_without(modules, *arguments):
@@ -16,7 +16,7 @@ def run_without(modules, *arguments):
 
 
 def test_help_imports_nothing_heavy():
-    done = run_without([*TRAIN_EXTRA, "numpy", "onnxruntime", "PIL", "pooch", "jinja2"], "--help")
+    done = run_without([*TRAIN_EXTRA, "numpy", "onnxruntime", "PIL", "requests", "jinja2"], "--help")
     assert done.returncode == 0 and all(name in done.stdout for name in COMMANDS)
 
 

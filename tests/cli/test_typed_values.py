@@ -1,8 +1,9 @@
 import pytest
 from toys import write_colour_folders
 
-from adder_cli.typed_values import override_preprocess, parse_size, read_class_names
+from adder_cli.typed_values import override_preprocess, parse_size
 from adder_runtime import InputError, Preprocess
+from adder_runtime.data.name_lists import read_class_names
 from adder_runtime.preprocess import PRESETS
 
 NAMES = ("cat", "crème brûlée", "dog, small")

@@ -61,4 +61,4 @@ def test_the_report_shows_the_mistakes_and_keeps_names_as_text(adderctl, colours
     assert cells == ["2", "", "", "", "2", "", "", "3", ""]
     sources = re.findall(r'(?:src|href)="([^"]*)"', page)
     pictures = [Image.open(io.BytesIO(base64.b64decode(one.removeprefix("data:image/png;base64,")))) for one in sources]
-    assert [picture.getpixel((0, 0)) for picture in pictures] == [COLOURS["blue"]] * 3
+    assert [picture.getpixel((0, 0)) for picture in pictures] == [COLOURS["blue"]] * 6  # as seen, and whole

@@ -1,8 +1,10 @@
 import functools
 import hashlib
 import http.server
+import os
 import shutil
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 
 import pytest
@@ -10,6 +12,7 @@ from dataset_files import LABELS, write_cifar, write_mnist
 from toys import write_colour_folders
 
 from adder_runtime import InputError, open_dataset
+from adder_runtime.data import downloads
 from adder_runtime.data.downloads import SOURCES
 
 
@@ -53,15 +56,49 @@ def test_a_dataset_is_downloaded_once(served, name):
 @pytest.mark.parametrize(
     ("fault", "cause"), [(lambda path: path.write_bytes(b"x"), "checksum"), (lambda path: path.unlink(), "404")]
 )
-def test_a_failed_download_leaves_nothing_and_can_be_repeated(served, cache, fault, cause):
+def test_a_failed_download_leaves_no_dataset_and_can_be_repeated(served, cache, fault, cause):
     last = served / "mnist" / "t10k-labels-idx1-ubyte.gz"
     content = last.read_bytes()
     fault(last)
     with pytest.raises(InputError, match=cause):
         open_dataset("mnist", "test")
-    assert not list(cache.iterdir())
+    assert not (cache / "mnist").exists()
     last.write_bytes(content)
     assert open_dataset("mnist", "test").labels.tolist() == LABELS
+
+
+def test_a_cut_download_goes_on_where_it_stopped_and_shows_progress(served, monkeypatch):
+    content, asked = (served / "cifar10" / "cifar-10-binary.tar.gz").read_bytes(), []
+
+    def half_then_the_rest(handler):
+        asked.append(handler.headers["Range"])
+        start = int(asked[-1][6:-1]) if asked[-1] else 0
+        handler.send_response(206 if start else 200)
+        handler.send_header("Content-Length", len(content) - start)
+        handler.end_headers()
+        handler.wfile.write(content[start:] if start else content[: 2**14])
+
+    monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", half_then_the_rest)
+    monkeypatch.setattr(downloads, "PROGRESS_SECONDS", 0)
+    with pytest.raises(InputError, match="again to go on"):
+        open_dataset("cifar10", "test")
+    notes = []
+    assert open_dataset("cifar10", "test", notify=notes.append).labels.tolist() == LABELS
+    assert asked == [None, "bytes=16384-"] and "cifar-10-binary.tar.gz: " in notes[1]
+
+
+def test_a_second_host_steps_in(served, monkeypatch):
+    server = os.environ["ADDERCTL_MIRROR"]
+    monkeypatch.delenv("ADDERCTL_MIRROR")
+    monkeypatch.setitem(SOURCES, "cifar10", replace(SOURCES["cifar10"], hosts=(server + "gone", server + "cifar10")))
+    assert open_dataset("cifar10", "test").labels.tolist() == LABELS
+
+
+def test_several_trainers_share_one_download(served):
+    notes = []
+    with ThreadPoolExecutor(3) as pool:
+        opened = list(pool.map(lambda _: open_dataset("mnist", "test", notify=notes.append), range(3)))
+    assert [len(one) for one in opened] == [8] * 3 and sum(note.startswith("Downloading") for note in notes) == 1
 
 
 def test_a_copy_in_the_cache_needs_no_server(cache):

@@ -16,8 +16,8 @@ def test_a_model_from_elsewhere_is_never_given_a_guessed_preprocessing():
 
 
 def test_a_newer_format_asks_for_an_upgrade():
-    with pytest.raises(InputError, match=r"version 2.*upgrade"):
-        ModelInfo.from_props({"adderctl.format_version": "2", "adderctl.preprocess": "of another shape"})
+    with pytest.raises(InputError, match=r"version 99.*upgrade"):
+        ModelInfo.from_props({"adderctl.format_version": "99", "adderctl.preprocess": "of another shape"})
 
 
 @pytest.mark.parametrize("key", ["format_version", "input_format", "preprocess", "class_names", "provenance"])

@@ -2,14 +2,19 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from PIL import Image
+from toys import PREPROCESS
 
 from adder_runtime import InputError, ModelInfo, open_dataset
 from adder_runtime.data.seen import KEY, Seen
 from adder_runtime.data.shares import open_for_calibration, open_for_test, open_for_training
+from adder_runtime.signature import TensorSpec
+
+PICTURES = TensorSpec("x", np.dtype("float32"), (None, 3, 8, 8))
 
 
 def put(root, numbers, suffix="png"):
@@ -25,7 +30,10 @@ def numbers(dataset):
 
 
 def model_of(division):
-    return ModelInfo.from_props(ModelInfo(provenance={KEY: division.seen.to_json()}).to_props())
+    info = ModelInfo(PREPROCESS, provenance=division and {KEY: division.seen.to_json()})
+    return SimpleNamespace(
+        info=ModelInfo.from_props(info.to_props()), inputs=[PICTURES], outputs=[], holds_samples=bool
+    )
 
 
 def test_the_share_is_found_again_whatever_became_of_the_files(tmp_path):
@@ -41,7 +49,7 @@ def test_the_share_is_found_again_whatever_became_of_the_files(tmp_path):
         path.rename(path.with_stem(path.stem[::-1] + "x"))
     put(moved, [*copied, 100], "bmp")
     assert numbers(open_for_test(moved, [model])) == [*share, 100]
-    assert set(numbers(open_for_test(moved, [ModelInfo(), model], limit=3))) < {*share, 100}
+    assert set(numbers(open_for_test(moved, [model_of(None), model], limit=3))) < {*share, 100}
 
     whole = open_dataset(moved, "test")
     np.savez(tmp_path / "same.npz", x=[np.asarray(whole.picture(i)) for i in range(len(whole))], y=whole.labels)
@@ -66,6 +74,8 @@ def test_a_training_split_alone_is_divided_like_undivided_data(tmp_path):
     put(tmp_path / "train", range(20))
     division = open_for_training(tmp_path, Seen())
     assert numbers(open_for_test(tmp_path, [model_of(division)])) == numbers(division.test) and len(division.test) == 4
+    (put(tmp_path / "test", [50]) / "a").rename(tmp_path / "test" / "unknown")
+    assert numbers(open_for_test(tmp_path, [model_of(division)])) == numbers(division.test)
 
 
 def test_fine_tuning_tests_only_on_what_neither_training_saw(tmp_path):

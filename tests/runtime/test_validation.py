@@ -1,32 +1,31 @@
 import tracemalloc
 from dataclasses import dataclass
-from itertools import islice
 
 import numpy as np
 import pytest
 from toys import write_colour_folders
 
-from adder_runtime import CheckError, InputError, ModelInfo, Preprocess, open_dataset
+from adder_runtime import CheckError, ModelInfo, Preprocess, open_dataset
 from adder_runtime.data import ArrayDataset
-from adder_runtime.evaluation import Score
+from adder_runtime.scoring.classes import Score
+from adder_runtime.signature import Runnable, TensorSpec
 from adder_runtime.validation import Thresholds, validate
 
 INFO = ModelInfo(Preprocess((0,), (1,), (32, 32)), input_format="uint8-nhwc")
 
 
 @dataclass
-class Scripted:
+class Scripted(Runnable):
     """Answers class 0, which is right, except for the pictures whose grey level is in `wrong`."""
 
     wrong: range = range(0)
-    batches: int | None = None
     info: ModelInfo = INFO
+    sureness: float = 1
+    path = "scripted"
+    inputs = outputs = (TensorSpec("x", None, (None,)),)
 
-    def run(self, batch):
-        return np.eye(2)[np.isin(batch[:, 0, 0, 0], self.wrong).astype(int)]
-
-    def run_batches(self, batches):
-        return map(self.run, islice(batches, self.batches))
+    def run_all(self, batch):
+        return [np.eye(2)[np.isin(batch[:, 0, 0, 0], self.wrong).astype(int)] * self.sureness]
 
 
 def validated(model, count=200, **options):
@@ -37,9 +36,9 @@ def validated(model, count=200, **options):
 
 def test_top1_and_top5_by_hand():
     score = Score(np.array([0, 4, 5, 6]))
-    score.add(np.array([[6, 5, 4, 3, 2, 1, 0]] * 3), 3)
-    score.add(np.zeros((1, 7, 1, 1)), 1)  # a collapsed model gets no credit for a tie
-    assert (score.top1, score.top5) == (25, 50)
+    score.add(np.array([[6, 5, 4, 3, 2, 1, 0]] * 3), range(3))
+    score.add(np.zeros((1, 7, 1, 1)), range(1))  # a collapsed model gets no credit for a tie
+    assert score.figures == {"top1": 25, "top5": 50}
 
 
 def test_agreement_and_drop_by_hand():
@@ -52,7 +51,7 @@ def test_agreement_and_drop_by_hand():
     [
         (2000, 2, Thresholds(), True),
         (2000, 3, Thresholds(), False),
-        (50, 3, Thresholds(), True),
+        (200, 3, Thresholds(), True),
         (10, 8, Thresholds(), False),
         (50, 1, Thresholds(max_drop=1), False),
         (200, 0, Thresholds(max_drop=0, min_top1=100, min_agreement=100), True),
@@ -71,26 +70,33 @@ def test_a_device_that_disagrees_fails_even_at_the_same_accuracy():
 
 def test_a_reference_gets_pictures_at_its_own_size():
     class Small(Scripted):
-        def run(self, batch):
+        def run_all(self, batch):
             assert batch.shape[1:] == (4, 4, 3)
-            return super().run(batch)
+            return super().run_all(batch)
 
     small = ModelInfo(Preprocess((0,) * 3, (1,) * 3, (4, 4)), input_format="uint8-nhwc")
     assert validated(Scripted(), reference=Small(range(20), info=small)).reference_top1 == 90
 
 
-def test_a_partial_run_is_no_result():
-    with pytest.raises(InputError, match="64 of 200"):
-        validated(Scripted(batches=2))
+@pytest.mark.parametrize(("count", "wrong"), [(10, 0), (10, 1), (20, 3), (30, 4), (50, 0), (100, 2)])
+def test_too_few_pictures_to_tell_do_not_pass(count, wrong):
+    result = validated(Scripted(range(wrong), sureness=0.9), count, reference=Scripted())
+    assert [failure.partition(":")[0] for failure in result.failures] == ["too few pictures to tell"]
+
+
+def test_few_pictures_do_for_the_same_model_or_a_stated_limit():
+    assert validated(Scripted(sureness=0.999), 10, reference=Scripted()).passed
+    assert validated(Scripted(sureness=0.9), 10, reference=Scripted(), thresholds=Thresholds(max_drop=1)).passed
+    assert validated(Scripted(sureness=0.9), 60, reference=Scripted()).passed
 
 
 def test_nan_is_no_answer():
     with pytest.raises(CheckError, match="NaN"):
-        Score(np.array([0])).add(np.array([[np.nan, 0]]), 1)
+        Score(np.array([0])).add(np.array([[np.nan, 0]]), range(1))
 
 
 def test_ten_times_the_pictures_take_no_more_memory_than_their_answers(tmp_path):
-    dataset = open_dataset(write_colour_folders(tmp_path, 30), "test")
+    dataset = open_dataset(write_colour_folders(tmp_path, 30, ["red", "blue"]), "test")
 
     def peak(repeats):
         indices = np.tile(np.arange(len(dataset)), repeats)
@@ -102,4 +108,4 @@ def test_ten_times_the_pictures_take_no_more_memory_than_their_answers(tmp_path)
             tracemalloc.stop()
 
     peak(1)
-    assert peak(10) - peak(1) < 100 * 9 * len(dataset)  # a fitted picture is 1,024 bytes
+    assert peak(20) - peak(2) < 100 * 18 * len(dataset)  # a fitted picture is 1,024 bytes

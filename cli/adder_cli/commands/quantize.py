@@ -34,18 +34,19 @@ def quantize(
     """
     import adder_export
     from adder_cli.facts import float_facts
-    from adder_runtime.calibration import calibration_batches, open_calibration_data
+    from adder_runtime.data import feeding
+    from adder_runtime.data.shares import open_for_calibration
     from adder_runtime.data.summary import announce
     from adder_runtime.session import Session
 
     output = Output(as_json)
     session = Session(model)
     check_output(out, session.path, data, kind="model")
-    dataset = open_calibration_data(data, session.info, output.note)
+    dataset = open_for_calibration(data, session, output.note)
     announce(output.note, {"calibration": dataset}, session.info.preprocess)
     with output.progress("Quantizing"):
         report = adder_export.quantize(
-            session.path, calibration_batches(dataset, session.info, samples), out, bits=bits, weight_bits=weight_bits
+            session.path, feeding.batches(dataset.first(samples), session), out, bits=bits, weight_bits=weight_bits
         )
 
     output.result(report)

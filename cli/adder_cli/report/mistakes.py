@@ -6,9 +6,9 @@ import numpy as np
 
 from adder_cli.report.images import data_url
 from adder_cli.report.score_charts import Interval
-from adder_runtime.data.dataset import Dataset, Indices
-from adder_runtime.evaluation import Score
+from adder_runtime.data.samples import Indices, Samples
 from adder_runtime.preprocess import Preprocess, to_picture
+from adder_runtime.scoring.classes import Score
 
 MOST_CLASSES = 25
 MOST_PICTURES = 60
@@ -43,8 +43,8 @@ class Mistakes:
     pictures: list[Misjudged]
 
 
-def find_mistakes(score: Score, dataset: Dataset, indices: Indices, preprocess: Preprocess | None = None) -> Mistakes:
-    """The classes most involved in mistakes, and the mistakes that the model was surest of, as `preprocess` fits them."""
+def find_mistakes(score: Score, dataset: Samples, indices: Indices, preprocess: Preprocess | None = None) -> Mistakes:
+    """The classes most involved in mistakes, and those that the model was surest of, as `preprocess` fits them."""
     names = dataset.class_names
     assert names is not None
     wrong = np.flatnonzero(~score.correct)
@@ -69,7 +69,7 @@ def find_mistakes(score: Score, dataset: Dataset, indices: Indices, preprocess: 
     return Mistakes(rows, len(names), len(wrong), pictures)
 
 
-def _seen_and_original(dataset: Dataset, index: int, preprocess: Preprocess | None) -> tuple[str, str | None]:
+def _seen_and_original(dataset: Samples, index: int, preprocess: Preprocess | None) -> tuple[str, str | None]:
     original = dataset.picture(index)
     if preprocess is None:
         return data_url(original), None

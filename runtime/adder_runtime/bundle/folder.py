@@ -7,10 +7,8 @@ from contextlib import ExitStack
 from fnmatch import fnmatchcase
 from pathlib import Path
 
-from pooch import file_hash
-
 from adder_runtime.errors import InputError
-from adder_runtime.files import atomic_output
+from adder_runtime.files import atomic_output, file_sha256
 
 CHECKSUMS = "SHA256SUMS"
 
@@ -68,4 +66,4 @@ def _earlier_files(folder: Path, names: Collection[str], optional: Collection[st
 
 
 def _checksum(path: Path, name: str) -> str:
-    return f"{file_hash(str(path)) if path.is_file() else None}  {name}"
+    return f"{file_sha256(path) if path.is_file() else None}  {name}"

@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from adder_runtime.data.dataset import ArrayDataset, Dataset
+from adder_runtime.data.dataset import Dataset
 from adder_runtime.data.names import is_numeral, numbers_by_name
+from adder_runtime.data.samples import AnySamples, Samples
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_list
 
 
-def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Dataset:
+def match_classes(dataset: AnySamples, info: ModelInfo, num_classes: int) -> AnySamples:
     """`dataset`, with labels that count the model's `num_classes` outputs."""
     names = dataset.class_names
     if not names:
@@ -24,7 +25,7 @@ def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Datase
         if len(names) != num_classes:
             raise InputError(
                 f"the data has {len(names)} classes, and the model has {num_classes} and no names to match them by: "
-                "if this is its data, export it again with --class-names"
+                "if this is its data, give them with --class-names"
             )
         if dataset.kind:
             return dataset
@@ -36,7 +37,7 @@ def match_classes(dataset: Dataset, info: ModelInfo, num_classes: int) -> Datase
     return replace(dataset, labels=labels, class_names=tuple(map(info.label, range(num_classes))))
 
 
-def match_names(dataset: Dataset, known: Sequence[str], owner: str) -> Dataset:
+def match_names(dataset: AnySamples, known: Sequence[str], owner: str) -> AnySamples:
     """`dataset`, with labels that count the `known` classes, which are those of `owner`."""
     names = names_of(dataset)
     numbers = np.array(numbers_by_name(names, known))
@@ -50,12 +51,12 @@ def match_names(dataset: Dataset, known: Sequence[str], owner: str) -> Dataset:
     return replace(dataset, labels=numbers[dataset.labels], class_names=tuple(known))
 
 
-def names_of(dataset: Dataset) -> tuple[str, ...]:
+def names_of(dataset: Samples) -> tuple[str, ...]:
     """Classes that have only numbers are named by them."""
     return dataset.class_names or tuple(map(str, range(dataset.num_classes)))
 
 
-def output_numbers(dataset: Dataset, model_names: Sequence[str] | None, outputs: int) -> list[int]:
+def output_numbers(dataset: Samples, model_names: Sequence[str] | None, outputs: int) -> list[int]:
     """For each class of the data, the model's output for it, or -1. Without names to go by, equal counts must do."""
     names = names_of(dataset)
     if model_names and (dataset.class_names or all(map(is_numeral, model_names))):
@@ -66,10 +67,10 @@ def output_numbers(dataset: Dataset, model_names: Sequence[str] | None, outputs:
     return numbers if min(numbers) >= 0 else list(range(outputs))
 
 
-def refuse_other_kind(dataset: Dataset, info: ModelInfo) -> None:
+def refuse_other_kind(dataset: Samples, info: ModelInfo) -> None:
     """Refuse data that the model was plainly not made for, such as MNIST for a CIFAR-10 model."""
     if dataset.kind and info.class_names:
         match_names(dataset, info.class_names, "the model")
-    elif isinstance(dataset, ArrayDataset) and dataset.pixels.shape[3] != info.require_preprocess().channels:
-        has, takes = ("grey", "colour") if dataset.pixels.shape[3] == 1 else ("colour", "grey")
+    elif isinstance(dataset, Dataset) and info.preprocess and dataset.channels not in (None, info.preprocess.channels):
+        has, takes = ("grey", "colour") if dataset.channels == 1 else ("colour", "grey")
         raise InputError(f"{dataset.kind or 'the data'} has {has} pictures, but the model is for {takes} ones")

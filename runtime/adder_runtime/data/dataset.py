@@ -1,96 +1,70 @@
-"""Labelled pictures, in memory or on disk."""
+"""Pictures, in memory or on disk."""
 
-import hashlib
+import math
 import os
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adder_runtime.data.samples import BATCH_VALUES, Digests, Indices, Labels, Rows, Samples, digest, in_batches
+from adder_runtime.errors import InputError
+from adder_runtime.frames import fit_frame
 from adder_runtime.pictures import DETAIL, read_picture
 from adder_runtime.preprocess import PRESETS, Pixels, Preprocess, Preset, to_picture
+from adder_runtime.signature import Arrays, Runnable
 
-Labels = NDArray[np.int64]
-Digests = NDArray[np.uint64]
-Indices = Sequence[int] | NDArray[np.int64]
-_Self = TypeVar("_Self", bound="Dataset")
+__all__ = ["ArrayDataset", "Dataset", "FolderDataset", "Indices", "Labels", "StoredPictures", "digest"]
 
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
 THREADED_PIXELS = 128 * 128  # smaller pictures spend their time in Python, where threads only get in the way
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Dataset(ABC):
-    """`class_names` is None where the data has only numbers. `kind` is a well-known dataset's key in PRESETS.
+class Dataset(Samples):
+    """Pictures of any size, which are fitted to each model by its own preprocessing."""
 
-    `split` is None for data that is not divided into training and test pictures. `source` says where the samples
-    come from, and `notes` what else the user should know.
-    """
-
-    labels: Labels
-    class_names: tuple[str, ...] | None
-    kind: str | None = None
-    split: str | None = None
-    source: str = "the data"
-    notes: tuple[str, ...] = ()
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    @property
-    def num_classes(self) -> int:
-        return len(self.class_names) if self.class_names else int(self.labels.max()) + 1
+    noun = "pictures"
 
     @property
     def preset(self) -> Preset | None:
         return PRESETS[self.kind] if self.kind else None
 
-    @abstractmethod
-    def picture(self, index: int) -> Image.Image:
-        """One picture at its own size, in mode L or RGB."""
+    @property
+    def channels(self) -> int | None:
+        """None where each picture has its own."""
+        return None
 
     @abstractmethod
     def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
         """These pictures as uint8 NHWC, at the model's size and colours."""
 
-    @abstractmethod
-    def subset(self: _Self, indices: Indices) -> _Self:
-        """These pictures as a dataset."""
-
-    @abstractmethod
-    def digests(self) -> Digests:
-        """For each sample, a number that depends only on its content."""
-
-    def first(self: _Self, limit: int | None) -> _Self:
-        """The `sample` as a dataset."""
-        return self if limit is None or limit >= len(self) else self.subset(self.sample(limit))
-
-    def sample(self, limit: int | None) -> Indices:
-        """At most `limit` indices, the same each time. Users' data is often sorted by class; the well-known is not."""
-        if limit is None or limit >= len(self):
-            return range(len(self))
-        if self.kind:
-            return range(limit)
-        return np.sort(np.random.default_rng(0).choice(len(self), limit, replace=False))
-
-    def describe(self, index: int) -> str:
-        """How a user would find this picture."""
-        return f"#{index}"
-
     def batches(
         self, preprocess: Preprocess, batch_size: int, indices: Indices | None = None
     ) -> Iterator[tuple[Pixels, Labels]]:
         """Fitted pictures and their labels, of `indices` or of all."""
-        order = range(len(self)) if indices is None else indices
-        for start in range(0, len(order), batch_size):
-            chosen = np.asarray(order[start : start + batch_size], np.int64)
+        for chosen in in_batches(range(len(self)) if indices is None else indices, batch_size):
             yield self.images(chosen, preprocess), self.labels[chosen]
+
+    def feeds(self, indices: Indices, models: Sequence[Runnable]) -> list[Arrays]:
+        fitted: list[tuple[Preprocess, Pixels]] = []
+        for model in models:
+            own = preprocess_of(model)
+            pixels = next((pixels for other, pixels in fitted if own.fits_like(other)), None)
+            fitted.append((own, self.images(indices, own) if pixels is None else pixels))
+        return [[picture_input(pixels, model)] for model, (_, pixels) in zip(models, fitted, strict=True)]
+
+    def batch_size(self, model: Runnable) -> int:
+        return batch_size_for(preprocess_of(model))
+
+    def shown(self, indices: Indices, model: Runnable) -> NDArray[Any]:
+        return self.images(indices, model.info.require_preprocess())
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -98,10 +72,10 @@ class ArrayDataset(Dataset):
     """`pixels` is uint8 NHWC at the data's own size, with any strides; it may be read-only."""
 
     pixels: Pixels
-    places: Labels | None = None  # of a subset's pictures, in the user's array
 
-    def describe(self, index: int) -> str:
-        return super().describe(index if self.places is None else self.places[index])
+    @property
+    def channels(self) -> int:
+        return int(self.pixels.shape[3])
 
     def picture(self, index: int) -> Image.Image:
         return to_picture(self.pixels[index])
@@ -112,10 +86,43 @@ class ArrayDataset(Dataset):
     def digests(self) -> Digests:
         return np.fromiter(map(_picture_digest, self.pixels), np.uint64, len(self))
 
-    def subset(self, indices: Indices) -> "ArrayDataset":
-        chosen = np.asarray(indices, np.int64)
-        places = chosen if self.places is None else self.places[chosen]
-        return replace(self, pixels=self.pixels[chosen], labels=self.labels[chosen], places=places)
+    def _inputs_of(self, chosen: Labels) -> dict[str, Any]:
+        return {"pixels": self.pixels[chosen]}
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class StoredPictures(Dataset):
+    """Pictures of one size that stay in their file. `rows` gives them as uint8 NHWC."""
+
+    rows: Rows
+
+    @property
+    def channels(self) -> int:
+        return self.rows.shape[2]
+
+    def picture(self, index: int) -> Image.Image:
+        return self.pictures([index])[0]
+
+    def pictures(self, indices: Indices) -> list[Image.Image]:
+        return [to_picture(pixels) for pixels in self.rows.read(indices)]
+
+    def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
+        return preprocess.fit_batch(self.rows.read(indices))
+
+    def expected(self, indices: Indices, model: Runnable) -> NDArray[Any] | None:
+        """A mask is cropped and resized along with its picture."""
+        targets = super().expected(indices, model)
+        if targets is None or targets.dtype.kind not in "biu" or targets.shape[1:] != self.rows.shape[:2]:
+            return targets
+        return np.stack([model.info.require_preprocess().fit_mask(mask) for mask in targets])
+
+    def digests(self) -> Digests:
+        batches = in_batches(range(len(self)), max(BATCH_VALUES // math.prod(self.rows.shape), 1))
+        each = (_picture_digest(pixels) for chosen in batches for pixels in self.rows.read(chosen))
+        return np.fromiter(each, np.uint64, len(self))
+
+    def _inputs_of(self, chosen: Labels) -> dict[str, Any]:
+        return {"rows": self.rows.subset(chosen)}
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -141,29 +148,45 @@ class FolderDataset(Dataset):
         """Of the decoded pixels, so that a copy in another format or with other tags is still known."""
         digests = np.empty(len(self), np.uint64)
         with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            for start in range(0, len(self), 256):
-                first = self.picture(start)
-                spread = pool.map if first.width * first.height >= THREADED_PIXELS else map
-                chosen = range(len(self))[start : start + 256]
+            for chosen in in_batches(range(len(self)), 256):
+                spread = pool.map if math.prod(self.picture(chosen[0]).size) >= THREADED_PIXELS else map
                 digests[chosen] = list(spread(lambda index: _picture_digest(np.asarray(self.picture(index))), chosen))
         return digests
 
-    def subset(self, indices: Indices) -> "FolderDataset":
-        chosen = np.asarray(indices, np.int64)
-        return replace(self, files=[self.files[index] for index in chosen], labels=self.labels[chosen])
+    def _inputs_of(self, chosen: Labels) -> dict[str, Any]:
+        return {"files": [self.files[index] for index in chosen]}
 
 
-def digest(*arrays: NDArray[Any]) -> int:
-    content = hashlib.sha256()
-    for array in arrays:
-        content.update(np.ascontiguousarray(array).data)
-    return int.from_bytes(content.digest()[:8], "little")
+def batch_size_for(preprocess: Preprocess) -> int:
+    return max(1, BATCH_VALUES // (3 * preprocess.size[0] * preprocess.size[1]))
 
 
-def _picture_digest(pixels: Pixels) -> int:
-    """Grey counts as RGB, which it is often saved as."""
-    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
-    return digest(*(planes if len(planes) == 3 else [planes[0]] * 3))
+def preprocess_of(model: Runnable) -> Preprocess:
+    if model.info.preprocess is None:
+        raise InputError(
+            f"{model.path} does not say how to prepare pictures for it: give --preprocess, or --mean and --std, "
+            "to validate, compare or export"
+        )
+    return model.info.preprocess
+
+
+def takes_channels_last(shape: tuple[int | None, ...]) -> bool:
+    return len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
+
+
+def picture_input(pixels: Pixels, model: Runnable) -> NDArray[Any]:
+    """Fitted uint8 NHWC pictures in the type and order of axes that the model declares, whoever wrote its file."""
+    if len(model.inputs) != 1:
+        raise InputError(f"{model.path} takes {len(model.inputs)} inputs, so it needs an .npz file with each of them")
+    spec, last = model.inputs[0], takes_channels_last(model.inputs[0].shape)
+    if model.info.input_format == "uint8-nhwc":
+        return model.info.to_input(pixels)
+    if spec.dtype == np.uint8:
+        return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2))
+    if spec.dtype is None or spec.dtype.kind != "f":
+        raise InputError(f"{model.path} does not take pictures, but {spec}")
+    planes = model.info.to_input(pixels)
+    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1) if last else planes, spec.dtype)
 
 
 def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
@@ -172,5 +195,11 @@ def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
     first = read_picture(paths[0], detail)
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
         spread = pool.map if first.width * first.height >= THREADED_PIXELS else map
-        rest = spread(lambda path: preprocess.fit(read_picture(path, detail)), paths[1:])
-        return np.stack([preprocess.fit(first), *rest])
+        rest = spread(lambda path: fit_frame(np.asarray(read_picture(path, detail)), preprocess), paths[1:])
+        return np.stack([fit_frame(np.asarray(first), preprocess), *rest])
+
+
+def _picture_digest(pixels: Pixels) -> int:
+    """Grey counts as RGB, which it is often saved as."""
+    planes = np.atleast_3d(pixels).transpose(2, 0, 1)
+    return digest(*(planes if len(planes) == 3 else [planes[0]] * 3))

@@ -64,6 +64,7 @@ def read(root: Path, split: str, need_labels: bool = True, known: Sequence[str] 
             files=files,
             labels=labels,
             class_names=None,
+            labelled=False,
             split=role and split,
             source=str(part.folder),
         )

@@ -25,18 +25,18 @@ _UNLABELLED = re.compile("unknown|unlabell?ed|(.* )?pred(ict|ictions?)?")
 
 def role_of(name: str, *, prefixed: bool = True) -> Role | None:
     """The split that a name such as Training, test_set or val2017 stands for; if `prefixed`, seg_train too."""
-    words, prefix = _words(name), "(.* )?" if prefixed else ""
+    words, prefix = words_of(name), "(.* )?" if prefixed else ""
     return next((role for role, stem in _ROLE_WORDS.items() if re.fullmatch(f"{prefix}({stem}){_FILLER}", words)), None)
 
 
 def is_container(name: str) -> bool:
     """Whether a folder is called images, data_part_1 or the like."""
-    return bool(_CONTAINER.fullmatch(_words(name)))
+    return bool(_CONTAINER.fullmatch(words_of(name)))
 
 
 def says_no_class(name: str) -> bool:
     """Whether a folder's name, such as images or unknown, says nothing of what its pictures show."""
-    return is_container(name) or bool(_UNLABELLED.fullmatch(_words(name)))
+    return is_container(name) or bool(_UNLABELLED.fullmatch(words_of(name)))
 
 
 def is_numeral(name: str) -> bool:
@@ -75,5 +75,5 @@ def _unique_numbers(names: Sequence[str]) -> dict[str, int]:
     return {name: number for number, name in enumerate(names) if counts[name] == 1}
 
 
-def _words(name: str) -> str:
+def words_of(name: str) -> str:
     return re.sub(r"(?<=[a-z])(?=[A-Z])|[\W_]+", " ", name).lower().strip()

@@ -6,14 +6,17 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from adder_runtime.data import arrays, digits, downloads, folders, published
+from adder_runtime.data import arrays, digits, downloads, folders, masks, published
+from adder_runtime.data.arrays import ArrayFile
 from adder_runtime.data.dataset import Dataset
 from adder_runtime.data.listing import picture_folders, subfolders, walk_pictures
 from adder_runtime.data.names import numbers_by_name
+from adder_runtime.data.samples import Samples
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
 from adder_runtime.pictures import SUFFIXES
 from adder_runtime.preprocess import PRESETS, preset_name
+from adder_runtime.signature import Runnable
 from adder_runtime.text import printable
 
 Split = Literal["train", "test"]
@@ -34,12 +37,26 @@ def open_dataset(
     need_labels: bool = True,
     notify: Notify = print_note,
 ) -> Dataset:
-    """Open one split of `data`. Data that is not divided into splits is returned whole; `shares` divides it.
+    """Open one split of `data` as pictures. Undivided data is returned whole; `shares` divides it.
 
     `class_names`, a model's, choose among several well-known datasets in one folder. Without `need_labels`, a
     plain folder of pictures will do, all labelled 0. `notify` hears of a download.
     """
-    root, known = Path(data), tuple(class_names or ())
+    found = locate(data, split, tuple(class_names or ()), need_labels, notify)
+    return found.pictures(need_labels) if isinstance(found, ArrayFile) else found
+
+
+def open_samples(data: StrPath, split: Split, model: Runnable, notify: Notify = print_note) -> Samples:
+    """Open one split of `data` as `model` takes it: pictures or raw tensors, with whatever labels there are."""
+    if not model.inputs:
+        raise InputError(f"{model.path} has no inputs")
+    found = locate(data, split, model.info.class_names or (), False, notify)
+    return found.for_model(model) if isinstance(found, ArrayFile) else found
+
+
+def locate(data: StrPath, split: Split, known: Sequence[str], need_labels: bool, notify: Notify) -> Dataset | ArrayFile:
+    """The split's pictures, or the file of arrays that holds it."""
+    root = Path(data)
     if name := dataset_name(data):
         dataset = digits.read(split) if name == "digits" else _open_cached(name, split, notify)
         return replace(dataset, source=f"the {split} split of {name}")
@@ -48,7 +65,7 @@ def open_dataset(
     if not root.is_dir():
         if root.suffix.lower() != ".npz":
             raise InputError(f"{root} is not an .npz file: name the dataset's folder, unpacking it first if need be")
-        return arrays.read(root, split, need_labels)
+        return ArrayFile(root, split)
     if found := published.find(root):
         kinds = [kind for kind in found if PRESETS[kind].class_names == known]
         places = [found[kind][0] for kind in kinds or found]
@@ -62,7 +79,11 @@ def open_dataset(
     if files := arrays.find(root):
         if splits := folders.split_folders(root, []):
             raise _several(root, [*files.values(), *splits.values()])
-        return arrays.read_folder(root, files, split, need_labels)
+        return arrays.in_folder(root, files, split)
+    if with_masks := masks.find(folders.unwrap(root, known)):
+        if need_labels:
+            raise InputError(f"{root} holds pictures and masks, which are for segmentation: classes need a folder each")
+        return masks.read(root, with_masks, split)
     return folders.read(root, split, need_labels, known)
 
 

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adder_runtime.data.dataset import Digests
+from adder_runtime.data.samples import Digests
 from adder_runtime.errors import InputError
 
 KEY = "trained_on"  # in a model's provenance

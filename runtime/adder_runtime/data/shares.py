@@ -8,13 +8,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from adder_runtime.data.classes import match_names
-from adder_runtime.data.dataset import Dataset, Digests, Labels
-from adder_runtime.data.opening import Notify, open_dataset, print_note
+from adder_runtime.data.classes import match_names, refuse_other_kind
+from adder_runtime.data.dataset import Dataset
+from adder_runtime.data.opening import Notify, open_dataset, open_samples, print_note
+from adder_runtime.data.samples import AnySamples, Digests, Labels, Samples
 from adder_runtime.data.seen import Mask, Seen
 from adder_runtime.errors import InputError, MissingSplitError
 from adder_runtime.files import StrPath
-from adder_runtime.metadata import ModelInfo
+from adder_runtime.signature import Runnable
 
 TEST_SHARE = 0.2
 MOST_SET_ASIDE = 5000
@@ -57,40 +58,56 @@ def open_for_training(
 
 
 def open_for_test(
-    data: StrPath, models: Sequence[ModelInfo], limit: int | None = None, notify: Notify = print_note
-) -> Dataset:
-    """At most `limit` test samples that none of the `models` trained on. The first one's classes guide the reading."""
-    seen, class_names = Seen.by(*(model.provenance for model in models)), models[0].class_names
-    missing = None
+    data: StrPath, models: Sequence[Runnable], limit: int | None = None, notify: Notify = print_note
+) -> Samples:
+    """At most `limit` test samples that none of the `models` trained on. The first model guides the reading."""
+    seen = Seen.by(*(model.info.provenance for model in models))
     try:
-        test = open_dataset(data, "test", class_names=class_names, notify=notify)
-    except MissingSplitError as error:
-        if not seen:
+        test = open_samples(data, "test", models[0], notify)
+    except MissingSplitError:
+        if (share := _share_set_aside(data, models[0], seen, limit, notify)) is None:
             raise
-        test, missing = open_dataset(data, "train", class_names=class_names, notify=notify), error
-    if not seen:
-        unknown = ("The model has no record of what it trained on, so all of this undivided data is scored.",)
-        return replace(test.first(limit), notes=test.notes + (() if test.split else unknown))
-    test = test.first(limit and SEARCHED_FOR_EACH * limit)
-    trained_on = seen.holds(test.digests())
-    if missing and not trained_on.any():
-        raise missing
-    if trained_on.all():
-        raise InputError(
-            f"the model trained on all that {test.source} holds, so a score would mislead: give other data"
-        )
-    return _without(test, trained_on).first(limit)
+        return share
+    unlabelled = test.split and not test.labelled  # as a competition's test is
+    if unlabelled and (share := _share_set_aside(data, models[0], seen, limit, notify)):
+        return share
+    if seen:
+        test = test.first(limit and SEARCHED_FOR_EACH * limit)
+        return _unseen(test, seen.holds(test.digests())).first(limit)
+    unknown = ("The model has no record of what it trained on, so all of this undivided data is scored.",)
+    return replace(test.first(limit), notes=test.notes + (unknown if test.labelled and not test.split else ()))
 
 
-def open_for_calibration(data: StrPath, model: ModelInfo, notify: Notify = print_note) -> Dataset:
+def open_for_calibration(data: StrPath, model: Runnable, notify: Notify = print_note) -> Samples:
     """The training split, labelled or not, and without the share that training set aside as the test."""
-    train = open_dataset(data, "train", class_names=model.class_names, need_labels=False, notify=notify)
-    seen = Seen.by(model.provenance)
+    train, seen = open_samples(data, "train", model, notify), Seen.by(model.info.provenance)
+    refuse_other_kind(train, model.info)
     if train.kind or not seen:
         return train
     train = train.first(MOST_SET_ASIDE)
     trained_on = seen.holds(train.digests())
     return train.subset(np.flatnonzero(trained_on)) if trained_on.mean() >= 0.5 else train
+
+
+def _share_set_aside(data: StrPath, model: Runnable, seen: Seen, limit: int | None, notify: Notify) -> Samples | None:
+    """The unseen part of a training split, if that is the very split that the model trained on."""
+    try:
+        train = open_samples(data, "train", model, notify) if seen else None
+    except MissingSplitError:
+        return None
+    if train is None or not train.labelled:
+        return None
+    train = train.first(limit and SEARCHED_FOR_EACH * limit)
+    trained_on = seen.holds(train.digests())
+    return _unseen(train, trained_on).first(limit) if trained_on.any() and not trained_on.all() else None
+
+
+def _unseen(test: Samples, trained_on: Mask) -> Samples:
+    if trained_on.all():
+        raise InputError(
+            f"the model trained on all that {test.source} holds, so a score would mislead: give other data"
+        )
+    return _without(test, trained_on)
 
 
 def _set_aside(whole: Dataset, seen_before: Seen, share: float) -> Division:
@@ -115,7 +132,7 @@ def _share_of_each_class(digests: Digests, labels: Labels, barred: Mask, share: 
     return np.isin(digests, np.concatenate(chosen))
 
 
-def _without(test: Dataset, trained_on: Mask) -> Dataset:
+def _without(test: AnySamples, trained_on: Mask) -> AnySamples:
     if not trained_on.any():
         return test
     note = f"Left out of the test, having been trained on: {trained_on.sum():,} of {len(test):,}"

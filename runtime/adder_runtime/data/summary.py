@@ -4,24 +4,28 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from adder_runtime.data.dataset import Dataset
+from adder_runtime.data.samples import Samples
+from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.preprocess import Preprocess
 from adder_runtime.text import format_list
 
 
 def announce(
     notify: Callable[[str], None],
-    datasets: Mapping[str, Dataset | None],
+    datasets: Mapping[str, Samples | None],
     preprocess: Preprocess | None = None,
     **others: object,
 ) -> None:
     """Say what each dataset is used for (its key), its classes, the input's size, and `others` such as the device."""
     rows: list[tuple[str, object]] = []
     for use, dataset in datasets.items():
-        rows.append((use, "none" if dataset is None else f"{len(dataset):,} pictures: {dataset.source}"))
-        if dataset is not None and (dataset.class_names or dataset.labels.any()):
+        rows.append((use, "none" if dataset is None else f"{len(dataset):,} {dataset.noun}: {dataset.source}"))
+        if dataset is not None and dataset.labelled:
             rows.append(("", _classes(dataset)))
-    if preprocess:
+    first = next(iter(datasets.values()))
+    if isinstance(first, TensorDataset):
+        rows.append(("shape", "; ".join("x".join(map(str, shape)) or "1" for shape in first.shapes) + ", fed as it is"))
+    elif preprocess:
         rows.append(
             ("size", f"{preprocess.size[0]}x{preprocess.size[1]}, {'RGB' if preprocess.channels > 1 else 'grey'}")
         )
@@ -33,7 +37,7 @@ def announce(
         notify(note)
 
 
-def _classes(dataset: Dataset) -> str:
+def _classes(dataset: Samples) -> str:
     labels, counts = np.unique(dataset.labels, return_counts=True)
     names = [dataset.class_names[label] if dataset.class_names else label for label in labels]
     listed = format_list([f"{name} ({count:,})" for name, count in zip(names, counts, strict=True)])

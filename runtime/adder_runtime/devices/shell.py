@@ -8,12 +8,10 @@ from collections.abc import Mapping
 from contextlib import closing
 from pathlib import Path
 
-from pooch import file_hash
-
 from adder_runtime.devices.channel import Channel
 from adder_runtime.devices.runner import RunnerModel, explain_runner, runner_command
 from adder_runtime.devices.target import Target
-from adder_runtime.files import StrPath
+from adder_runtime.files import StrPath, file_sha256
 from adder_runtime.progress import Progress
 from adder_runtime.session import Session
 from adder_runtime.text import format_bytes
@@ -69,7 +67,7 @@ class ShellTarget(Target):
         toolkit = self._toolkit
         files = {"runner": toolkit.runner, "library": toolkit.library, "onnxruntime": toolkit.onnxruntime}
         files["model"], weights = session.path, session.weight_files()
-        digests = {path: file_hash(str(path)) for path in [*files.values(), *weights.values()]}
+        digests = {path: file_sha256(path) for path in [*files.values(), *weights.values()]}
         names = {path: f"adderctl-{role}-{digests[path][:16]}" for role, path in files.items()}
         if weights:  # they keep their names, in a folder with the model
             folder = f"adderctl-parts-{hashlib.sha256(' '.join(digests.values()).encode()).hexdigest()[:16]}"

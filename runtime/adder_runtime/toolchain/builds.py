@@ -7,11 +7,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from pooch import file_hash
-
 import adder_runtime
 from adder_runtime.errors import InputError
-from adder_runtime.files import atomic_output
+from adder_runtime.files import atomic_output, file_sha256
 from adder_runtime.progress import Progress
 from adder_runtime.toolchain import tools
 
@@ -75,7 +73,7 @@ def cross_build(platform: str, compiler: Compiler, progress: Progress) -> Path:
     options = [*compiler.cmake_options, "-DCMAKE_BUILD_TYPE=Release", "-DADDERCTL_RUNNER=ON"]
     # Stripping also keeps the paths of this machine out of the binaries.
     options += [f"-DCMAKE_{kind}_LINKER_FLAGS_RELEASE=-s" for kind in ("EXE", "SHARED")]
-    contents = [file_hash(str(file)) for file in [compiler.version_file, *source_files()] if file.is_file()]
+    contents = [file_sha256(file) for file in [compiler.version_file, *source_files()] if file.is_file()]
     folder = tools.cache(f"{platform}-{hashlib.sha256(repr([options, contents]).encode()).hexdigest()[:16]}")
     if not all((folder / name).is_file() for name in BINARIES):
         cmake, ninja = tools.require("cmake"), tools.require("ninja")

@@ -11,10 +11,9 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 
 import onnxruntime
-from pooch import file_hash
 
 from adder_runtime.errors import InputError
-from adder_runtime.files import atomic_output, require_file
+from adder_runtime.files import atomic_output, file_sha256, require_file
 from adder_runtime.progress import Progress
 from adder_runtime.toolchain import tools
 from adder_runtime.toolchain.builds import GLIBC
@@ -51,7 +50,7 @@ def for_linux(machine: str, progress: Progress) -> Runtime:
 def for_android(aar: Path | None, progress: Progress) -> Runtime:
     what = "ONNX Runtime's Android package (the .aar of com.microsoft.onnxruntime:onnxruntime-android)"
     aar = require_file(tools.given(aar, AAR_VARIABLE, what), what)
-    folder = tools.cache(f"onnxruntime-android-{file_hash(str(aar))[:16]}")
+    folder = tools.cache(f"onnxruntime-android-{file_sha256(aar)[:16]}")
     if not (folder / ONNXRUNTIME).is_file():
         _extract(aar, {ONNXRUNTIME: f"jni/arm64-v8a/{ONNXRUNTIME}"}, folder)
     # The Android package holds no licences, nor does a distribution's Python package.

@@ -1,0 +1,93 @@
+"""Top-1 accuracy, and how two classifiers differ on the same samples."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from adder_runtime.classify import probabilities, to_scores
+from adder_runtime.data.samples import Labels
+from adder_runtime.intervals import wilson_interval
+from adder_runtime.scoring.metric import Array, Metric
+
+
+class Score(Metric):
+    """One model's answers, of which eight bytes a sample are kept."""
+
+    key, name, unit = "top1", "top-1", "%"
+
+    def __init__(self, labels: Labels) -> None:
+        super().__init__()
+        self.labels = labels
+        self.predictions = np.zeros(len(labels), np.int32)
+        self.confidences = np.zeros(len(labels), np.float32)
+        self.classes = 0
+        self._in_top5 = 0
+
+    def add(self, output: Array, expected: Array) -> None:
+        scores = to_scores(with_both_classes(output), len(expected))
+        span = slice(self.samples, self.samples + len(expected))
+        self.predictions[span] = scores.argmax(1)
+        self.confidences[span] = probabilities(scores).max(1)
+        self._in_top5 += int((np.argsort(-scores, kind="stable")[:, :5] == self.labels[span, None]).sum())
+        self.classes = scores.shape[1]
+        self.samples += len(expected)
+
+    @property
+    def correct(self) -> NDArray[np.bool_]:
+        return np.equal(self.predictions, self.labels)
+
+    @property
+    def figures(self) -> dict[str, float]:
+        return {"top1": 100 * int(self.correct.sum()) / self.samples, "top5": 100 * self._in_top5 / self.samples}
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson_interval(int(self.correct.sum()), self.samples)
+
+
+def with_both_classes(output: Array) -> Array:
+    """A single score stands for the second of two classes: a probability if all are from 0 to 1, else a logit."""
+    if output.ndim > 1 and output.shape[1] > 1:
+        return output
+    second = output.reshape(len(output), 1, *output.shape[2:]).astype(np.float32)
+    return np.concatenate([1 - second if 0 <= second.min() <= second.max() <= 1 else 0 * second, second], 1)
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    """Two models on the same samples. `lost` are right only in the reference, and `gained` only in the model."""
+
+    samples: int
+    differing: int
+    lost: int
+    gained: int
+
+    @classmethod
+    def between(cls, model: Score, reference: Score) -> "Disagreement":
+        return cls(
+            samples=model.samples,
+            differing=int((model.predictions != reference.predictions).sum()),
+            lost=int((reference.correct & ~model.correct).sum()),
+            gained=int((model.correct & ~reference.correct).sum()),
+        )
+
+    @property
+    def agreement(self) -> float:
+        return 100 * (self.samples - self.differing) / self.samples
+
+    @property
+    def drop(self) -> float:
+        """In points of top-1 accuracy."""
+        return 100 * (self.lost - self.gained) / self.samples
+
+    @property
+    def standard_error(self) -> float:
+        """Of the drop, for two equally good models (as in McNemar's test)."""
+        return 100 * math.sqrt(self.lost + self.gained) / self.samples
+
+    @property
+    def worst_drop(self) -> float:
+        """The largest true drop that these samples leave likely. The added 2 keeps it wide when none differ."""
+        return self.drop + 200 * math.sqrt(self.lost + self.gained + 2) / self.samples
