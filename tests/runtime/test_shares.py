@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -10,6 +11,7 @@ from PIL import Image
 from toys import PREPROCESS
 
 from adder_runtime import InputError, ModelInfo, open_dataset
+from adder_runtime.data import TensorDataset
 from adder_runtime.data.seen import KEY, Seen
 from adder_runtime.data.shares import open_for_calibration, open_for_test, open_for_training
 from adder_runtime.signature import TensorSpec
@@ -105,3 +107,28 @@ def test_the_record_is_small_and_misses_nothing(count):
 def test_a_damaged_record_is_named():
     with pytest.raises(InputError, match="damaged"):
         Seen.by({KEY: [{"samples": 1, "probes": 10**9, "bits": "AA=="}]})
+
+
+SOUNDS = np.random.default_rng(0).standard_normal((40, 2, 30)).astype(np.float16)
+
+
+def test_tensors_are_divided_and_found_again(tmp_path):
+    np.savez(tmp_path / "sounds.npz", x=SOUNDS, y=np.array(["yes", "no"] * 20))
+    division = open_for_training(tmp_path / "sounds.npz", Seen())
+    model = model_of(division)
+    model.info = replace(model.info, preprocess=None)
+    model.inputs = [TensorSpec("audio", np.dtype("float32"), (None, 1, 2, 30))]
+    test = open_for_test(tmp_path / "sounds.npz", [model])
+    assert (division.train.class_names, len(division.train), len(test)) == (("no", "yes"), 32, 8)
+    assert np.array_equal(test.tensors(range(8))["audio"], division.test.tensors(range(8))["x"])
+
+
+def test_both_splits_are_read_as_the_same_kind(tmp_path):
+    path, labels = tmp_path / "sounds.npz", np.arange(40) % 2
+    np.savez(path, x_train=SOUNDS, y_train=labels, x_test=abs(SOUNDS) / 9, y_test=labels)
+    assert isinstance(open_for_training(path, Seen()).test, TensorDataset)
+    np.savez(path, x_train=abs(SOUNDS) / 9, y_train=labels, x_test=abs(SOUNDS) / 8, y_test=labels)
+    assert [isinstance(open_for_training(path, Seen(), raw=raw).test, TensorDataset) for raw in (0, 1)] == [0, 1]
+    np.savez(path, x_train=SOUNDS, y_train=labels, x_test=SOUNDS[..., :20], y_test=labels)
+    with pytest.raises(InputError, match=r"is 2x20, but .* is 2x30"):
+        open_for_training(path, Seen())

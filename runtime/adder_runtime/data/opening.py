@@ -46,6 +46,12 @@ def open_dataset(
     return found.pictures(need_labels) if isinstance(found, ArrayFile) else found
 
 
+def open_labelled(data: StrPath, split: Split, raw: bool, notify: Notify = print_note) -> Samples:
+    """Open one split of `data` for training. Arrays are raw tensors if they are no pictures, or if `raw` says so."""
+    found = locate(data, split, (), True, notify)
+    return found.for_training(raw) if isinstance(found, ArrayFile) else found
+
+
 def open_samples(data: StrPath, split: Split, model: Runnable, notify: Notify = print_note) -> Samples:
     """Open one split of `data` as `model` takes it: pictures or raw tensors, with whatever labels there are."""
     if not model.inputs:

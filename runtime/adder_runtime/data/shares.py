@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from adder_runtime.data.classes import match_names, refuse_other_kind
-from adder_runtime.data.dataset import Dataset
-from adder_runtime.data.opening import Notify, open_dataset, open_samples, print_note
+from adder_runtime.data.opening import Notify, open_dataset, open_labelled, open_samples, print_note
 from adder_runtime.data.samples import AnySamples, Digests, Labels, Samples
 from adder_runtime.data.seen import Mask, Seen
+from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.errors import InputError, MissingSplitError
 from adder_runtime.files import StrPath
 from adder_runtime.signature import Runnable
@@ -26,24 +26,22 @@ SEARCHED_FOR_EACH = 50  # under a limit, so that a huge folder need not be read 
 class Division:
     """`seen` is the record for a model that trains on `train`, whose samples have these `digests`."""
 
-    train: Dataset
-    test: Dataset | None
+    train: Samples
+    test: Samples | None
     digests: Digests
     seen: Seen
 
 
 def open_for_training(
-    data: StrPath, seen_before: Seen, test_share: float = TEST_SHARE, notify: Notify = print_note
+    data: StrPath, seen_before: Seen, test_share: float = TEST_SHARE, notify: Notify = print_note, raw: bool = False
 ) -> Division:
     """Both splits. Where the data has no test split, `test_share` of each class is set aside as one.
 
     `seen_before` is what the starting weights and the teacher trained on, which cannot be a test either.
+    With `raw`, arrays are tensors even if they could be pictures.
     """
-    train = open_dataset(data, "train", notify=notify)
-    try:
-        test = open_dataset(data, "test", notify=notify) if train.split else None
-    except MissingSplitError:
-        test = None
+    train = open_labelled(data, "train", raw, notify)
+    test = _test_beside(train, data, notify)
     if test is None:
         return _set_aside(train, seen_before, test_share)
     if train.class_names:
@@ -89,6 +87,22 @@ def open_for_calibration(data: StrPath, model: Runnable, notify: Notify = print_
     return train.subset(np.flatnonzero(trained_on)) if trained_on.mean() >= 0.5 else train
 
 
+def _test_beside(train: Samples, data: StrPath, notify: Notify) -> Samples | None:
+    """The test split, if there is one with labels, read as the same kind of data."""
+    if not train.split:
+        return None
+    try:
+        if not isinstance(train, TensorDataset):
+            return open_dataset(data, "test", notify=notify)
+        test = open_labelled(data, "test", True, notify)
+    except MissingSplitError:
+        return None
+    assert isinstance(test, TensorDataset)
+    if test.shapes != train.shapes:
+        raise InputError(f"a sample of {test.source} is {test.sizes}, but one of {train.source} is {train.sizes}")
+    return test
+
+
 def _share_set_aside(data: StrPath, model: Runnable, seen: Seen, limit: int | None, notify: Notify) -> Samples | None:
     """The unseen part of a training split, if that is the very split that the model trained on."""
     try:
@@ -110,7 +124,7 @@ def _unseen(test: Samples, trained_on: Mask) -> Samples:
     return _without(test, trained_on)
 
 
-def _set_aside(whole: Dataset, seen_before: Seen, share: float) -> Division:
+def _set_aside(whole: Samples, seen_before: Seen, share: float) -> Division:
     digests = whole.digests()
     aside = _share_of_each_class(digests, whole.labels, seen_before.holds(digests), share)
     seen = seen_before.plus(digests[~aside])

@@ -24,7 +24,7 @@ def announce(
             rows.append(("", _classes(dataset)))
     first = next(iter(datasets.values()))
     if isinstance(first, TensorDataset):
-        rows.append(("shape", "; ".join("x".join(map(str, shape)) or "1" for shape in first.shapes) + ", fed as it is"))
+        rows.append(("shape", f"{first.sizes}, fed as it is"))
     elif preprocess:
         rows.append(
             ("size", f"{preprocess.size[0]}x{preprocess.size[1]}, {'RGB' if preprocess.channels > 1 else 'grey'}")

@@ -27,6 +27,10 @@ class TensorDataset(Samples):
         """Of one sample, for each input."""
         return [rows.shape for rows in self.inputs.values()]
 
+    @property
+    def sizes(self) -> str:
+        return " and ".join("x".join(map(str, shape)) or "1" for shape in self.shapes)
+
     def tensors(self, indices: Indices) -> dict[str, NDArray[Any]]:
         tensors = {name: rows.read(indices) for name, rows in self.inputs.items()}
         for name, values in tensors.items():
