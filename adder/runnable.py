@@ -9,22 +9,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from adder.checkpoint import Checkpoint
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.signature import Runnable, TensorSpec
 
 
 class TorchModel(Runnable):
-    """The inputs are the required arguments of `forward`. The outputs are known once the module has run."""
+    """The inputs are the required arguments of `forward`. The outputs are known once the module has run.
 
-    def __init__(self, module: torch.nn.Module, info: ModelInfo, path: Path) -> None:
-        self.module, self.info, self.path = module, info, path
-        arguments = inspect.signature(module.forward).parameters.values()
+    `input_shapes` has one sample's shape for each input, if the network was trained on raw tensors.
+    """
+
+    def __init__(self, checkpoint: Checkpoint, path: Path) -> None:
+        self.module, self.channels, self.path = checkpoint.model, checkpoint.in_channels, path
+        self.info = ModelInfo(checkpoint.preprocess, checkpoint.class_names, provenance=checkpoint.provenance or None)
+        self.input_shapes: list[list[int]] = checkpoint.provenance.get("input_shapes") or []
+        arguments = inspect.signature(self.module.forward).parameters.values()
         names = [one.name for one in arguments if one.default is one.empty and one.kind < one.VAR_POSITIONAL]
-        shapes = (info.provenance or {}).get("input_shapes") or [()] * len(names or ["input"])
+        shapes = self.input_shapes or [[]] * (len(names) or 1)
+        names = names if len(names) == len(shapes) else [f"input{place + 1}" for place in range(len(shapes))]
         self.inputs = tuple(
-            TensorSpec(name, np.dtype("float32"), (None, *shape))
-            for name, shape in zip(names or ["input"], shapes, strict=False)
+            TensorSpec(name, np.dtype("float32"), (None, *shape)) for name, shape in zip(names, shapes, strict=True)
         )
         self.outputs = (TensorSpec("output", None, ()),)
 
@@ -34,7 +40,9 @@ class TorchModel(Runnable):
                 outputs = dict(_named_tensors("output", self.module(*map(torch.tensor, inputs))))
         except (RuntimeError, ValueError, TypeError) as error:
             shapes = " and ".join("x".join(map(str, x.shape[1:])) for x in inputs)
-            raise InputError(f"the network in {self.path} fails on {shapes}: {error}") from error
+            raise InputError(
+                f"the network in {self.path}, which takes {self.channels} channels, fails on {shapes}: {error}"
+            ) from error
         self.outputs = tuple(TensorSpec(name, None, ()) for name in outputs)
         return [output.numpy() for output in outputs.values()]
 

@@ -13,8 +13,8 @@ import time
 from pathlib import Path
 
 from adder_runtime import Session, open_dataset
-from adder_runtime.classify import batch_size_for
 from adder_runtime.data import Dataset
+from adder_runtime.data.dataset import batch_size_for
 from adder_runtime.timing import timer
 
 REPEATS = 3

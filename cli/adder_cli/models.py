@@ -8,7 +8,6 @@ from typing import TYPE_CHECKING
 import onnxruntime
 
 from adder_runtime.errors import InputError
-from adder_runtime.metadata import ModelInfo
 from adder_runtime.ready import is_checkpoint, resolve_model
 from adder_runtime.scoring.own_metric import MetricFunction
 from adder_runtime.session import Session
@@ -36,9 +35,7 @@ def open_model(
 
     if threads:
         torch.set_num_threads(threads)
-    loaded = load_model(path, arch, shortcut, guess_arch=True)
-    info = ModelInfo(loaded.preprocess, loaded.class_names, provenance=loaded.provenance or None)
-    return TorchModel(loaded.model, info, path)
+    return TorchModel(load_model(path, arch, shortcut, guess_arch=True), path)
 
 
 def share_preprocessing(model: Runnable, reference: Runnable, notify: Callable[[str], None]) -> None:

@@ -46,44 +46,38 @@ class Preprocessing:
     class_names: str | None = None
 
     def apply(self, models: Sequence["Runnable"]) -> None:
-        """Fill in what each model's `info` lacks. An option that no model lacks is refused, not ignored."""
+        """Fill in what each model's `info` lacks. An option that all models contradict is refused, not ignored."""
         from adder_runtime.data.name_lists import read_class_names
 
         if self.class_names:
             names = read_class_names(self.class_names)
-            for model in _lacking("--class-names", [model for model in models if not model.info.class_names]):
-                model.info = replace(model.info, class_names=names)
+            if not any(model.info.class_names in (None, names) for model in models):
+                raise InputError(f"leave out --class-names: {models[0].path} carries its own, which are others")
+            for model in models:
+                model.info = replace(model.info, class_names=model.info.class_names or names)
         if any(value is not None for value in astuple(self)[:-1]):
-            for model in _lacking("the preprocessing", [model for model in models if not model.info.preprocess]):
-                self._describe(model)
+            self._prepare([model for model in models if not model.info.preprocess] or models)
 
-    def _describe(self, model: "Runnable") -> None:
+    def _prepare(self, models: Sequence["Runnable"]) -> None:
         from adder_cli.typed_values import override_preprocess
-        from adder_runtime.data.dataset import takes_channels_last
+        from adder_runtime.data.picture_inputs import PictureInput
         from adder_runtime.preprocess import find_preset
 
         preset = find_preset(self.preset) if self.preset else None
-        shape = model.inputs[0].shape if model.inputs else ()
-        if len(model.inputs) != 1 or len(shape) not in (1, 4):  # a checkpoint declares only its batch
-            raise InputError(f"{model.path} takes no pictures, but {'; '.join(map(str, model.inputs))}")
-        channels, height, width = (
-            (shape[3], *shape[1:3]) if takes_channels_last(shape) else (*shape[1:], None, None, None)[:3]
-        )
-        channels = channels or (preset.preprocess.channels if preset else 3)
-        size = self.size or (f"{height}x{width}" if height and width else None)
-        raw = model.inputs[0].dtype == "uint8"  # such a model normalises its pixels itself
-        mean, std = self.mean or ("0" if raw else None), self.std or ("1" if raw else None)
-        preprocess = override_preprocess(preset and preset.preprocess, channels, mean, std, size, self.crop)
-        wanted = (channels, height or preprocess.size[0], width or preprocess.size[1])
-        if (preprocess.channels, *preprocess.size) != wanted:
-            given = "{} channels of {}x{}".format(preprocess.channels, *preprocess.size)
-            raise InputError(f"{model.path} takes {model.inputs[0]}, not {given}")
-        outputs = (*model.outputs[0].shape[1:2], None)[0]
-        names = preset.class_names if preset and len(preset.class_names or ()) == outputs else None
-        model.info = replace(model.info, preprocess=preprocess, class_names=model.info.class_names or names)
-
-
-def _lacking(what: str, models: list["Runnable"]) -> list["Runnable"]:
-    if not models:
-        raise InputError(f"leave out {what}: it is for files that do not carry their own, and each of these does")
-    return models
+        declared = [PictureInput.of(model) for model in models]
+        for model, takes in zip(models, declared, strict=True):
+            own = model.info.preprocess
+            base = preset.preprocess if preset else own
+            fixed = takes.size and "{}x{}".format(*takes.size)
+            size = self.size or fixed if all(one.size for one in declared) else fixed or self.size
+            mean, std = ("0", "1") if takes.raw and not own else (None, None)
+            channels = takes.channels or (base.channels if base else 3)
+            preprocess = override_preprocess(base, channels, self.mean or mean, self.std or std, size, self.crop)
+            if own and replace(preprocess, size=own.size if takes.runs_at_any_size else preprocess.size) != own:
+                raise InputError(f"leave out the preprocessing: {model.path} carries its own, which is another")
+            if not takes.accepts(preprocess):
+                given = "{} channels of {}x{}".format(preprocess.channels, *preprocess.size)
+                raise InputError(f"{model.path} takes {model.inputs[0]}, not {given}")
+            outputs = (*model.outputs[0].shape[1:2], None)[0]
+            names = preset.class_names if preset and len(preset.class_names or ()) == outputs else None
+            model.info = replace(model.info, preprocess=preprocess, class_names=model.info.class_names or names)

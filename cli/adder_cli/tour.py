@@ -5,12 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import torch
+
 import adder_export
 from adder import training
+from adder.checkpoint import load_model
+from adder.runnable import TorchModel
 from adder.training.run_folder import RunFolder
-from adder_cli.classifiers import open_checkpoint
-from adder_cli.models import open_model
 from adder_cli.output import Output
+from adder_export.checkpoints import export_checkpoint
 from adder_runtime.data import feeding, open_dataset
 from adder_runtime.errors import InputError
 from adder_runtime.session import Session
@@ -55,8 +58,8 @@ def take_tour(folder: Path, output: Output) -> Tour:
         ).best
 
     output.note("2/4  Exporting to ONNX, and checking the file against PyTorch")
-    network = open_model(checkpoint, threads=1)
-    exported = open_checkpoint(checkpoint).export(folder / FLOAT_FILE).path
+    network = TorchModel(load_model(checkpoint), checkpoint)
+    exported = export_checkpoint(network, folder / FLOAT_FILE).path
 
     output.note("3/4  Quantizing to int8, calibrated on training pictures")
     float_session = Session(exported, threads=1)
@@ -64,6 +67,7 @@ def take_tour(folder: Path, output: Output) -> Tour:
     quantized = adder_export.quantize(exported, batches, folder / INT8_FILE).path
 
     output.note("4/4  Validating and timing all three")
+    torch.set_num_threads(1)
     test = open_dataset(DATA, "test")
     int8_session = Session(quantized, threads=1)
     models = (network, float_session, int8_session)

@@ -8,8 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from adder_runtime.data.dataset import batch_size_for as batch_size_for
-from adder_runtime.data.dataset import read_fitted
+from adder_runtime.data.dataset import batch_size_for, read_fitted
 from adder_runtime.data.feeding import read_ahead
 from adder_runtime.data.listing import pictures_in
 from adder_runtime.errors import CheckError, InputError

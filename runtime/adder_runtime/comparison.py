@@ -75,7 +75,7 @@ def compare(
     entries = [
         Entry(
             *score,
-            bytes=file_bytes(model),
+            bytes=sum(file.stat().st_size for file in (model.path, *model.weight_files().values())),
             batch=batch,
             latency_ms=timed and timed.latency.median_ms,
             peak_memory_bytes=timed and timed.peak_memory_bytes,
@@ -86,13 +86,6 @@ def compare(
         )
     ]
     return Comparison(entries, turns.target, notes)
-
-
-def file_bytes(model: Session) -> int:
-    """With the weights that torch.onnx puts in a file of their own."""
-    weights = model.path.with_name(f"{model.path.name}.data")
-    external = weights.is_file() and weights.name.encode() in model.path.read_bytes()
-    return model.path.stat().st_size + (weights.stat().st_size if external else 0)
 
 
 def _has_labels(samples: Samples, model: Runnable) -> bool:

@@ -6,6 +6,7 @@ import typer
 
 from adder_cli.options import Arch, Json, OnnxOutput, Shortcut
 from adder_cli.output import Output
+from adder_runtime.errors import InputError
 from adder_runtime.files import check_output, require_file
 from adder_runtime.text import format_bytes
 
@@ -54,26 +55,30 @@ def export(
     require_file(checkpoint, "a checkpoint")
     check_output(out, checkpoint, class_names, kind="model")
 
-    from adder_cli import typed_values
-    from adder_cli.classifiers import open_checkpoint
+    from adder.checkpoint import load_model
+    from adder.runnable import TorchModel
     from adder_cli.facts import info_facts
+    from adder_cli.typed_values import override_preprocess
+    from adder_export.checkpoints import count_outputs, export_checkpoint
     from adder_runtime.data.name_lists import read_class_names
-    from adder_runtime.metadata import ModelInfo
     from adder_runtime.preprocess import find_preset
 
     output = Output(as_json)
     preset = find_preset(preset_name) if preset_name else None
     names = read_class_names(class_names) if class_names else None
-    network = open_checkpoint(checkpoint, arch=arch, shortcut=shortcut)
-    base = preset.preprocess if preset else network.info.preprocess
-    preprocess = typed_values.override_preprocess(base, network.channels, mean, std, size, crop)
-    network.info = replace(network.info, preprocess=preprocess)
-    names = names or network.info.class_names or (preset.names_for(network.class_count()) if preset else None)
-    network.info = replace(network.info, class_names=names)
+    network = TorchModel(load_model(checkpoint, arch, shortcut), checkpoint)
+    if not network.input_shapes:
+        base = preset.preprocess if preset else network.info.preprocess
+        preprocess = override_preprocess(base, network.channels, mean, std, size, crop)
+        network.info = replace(network.info, preprocess=preprocess)
+    elif (preset, mean, std, size, crop, input_format) != (None, None, None, None, None, "float32-nchw"):
+        raise InputError(f"{checkpoint} was trained on raw tensors: leave out the options that are for pictures")
+    names = names or network.info.class_names or (preset.names_for(count_outputs(network)) if preset else None)
+    network.info = replace(network.info, class_names=names, input_format=input_format, bgr=bgr)
     with output.progress("Exporting"):
-        report = network.export(out, input_format, fallback=not no_fallback, dynamic_size=dynamic_size, bgr=bgr)
+        report = export_checkpoint(network, out, fallback=not no_fallback, dynamic_size=dynamic_size)
 
-    info = ModelInfo(preprocess, names, input_format, bgr=bgr)
+    info = replace(network.info, provenance=None)
     output.result(asdict(report) | asdict(info))
     output.facts(
         {

@@ -15,11 +15,11 @@ def run(
     as_json: Json = False,
 ) -> None:
     """Classify pictures."""
-    from adder_cli.classifiers import open_classifier
+    from adder_cli.models import open_model
     from adder_runtime.classify import classify, expand_folders
 
     output = Output(as_json)
-    classifier, paths = open_classifier(model, threads), expand_folders(images)
+    classifier, paths = open_model(model, threads), expand_folders(images)
     with output.progress("Classifying", len(paths)) as advance:
         predictions = list(classify(classifier, paths, top, advance))
 

@@ -57,7 +57,7 @@ class ArrayFile:
             except InputError:
                 if first.dtype.kind != "f" or spec.dtype == np.uint8 or not fitting_shape(first.shape, spec):
                     raise
-        elif first.dtype == np.uint8 != spec.dtype and len(inputs) == 1 and len(spec.shape) == 4:
+        elif first.dtype == np.uint8 != spec.dtype and len(inputs) == 1 and 4 in (len(spec.shape), len(first.shape)):
             raise InputError(
                 f"{first.key} in {self.path} looks like pictures, and {model.path} does not say how to prepare them: "
                 "give --preprocess, or --mean and --std; or save the array as the model takes it, in float32"

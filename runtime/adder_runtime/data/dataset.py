@@ -13,8 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from adder_runtime.data.picture_inputs import picture_input, preprocess_of
 from adder_runtime.data.samples import BATCH_VALUES, Digests, Indices, Labels, Rows, Samples, digest, in_batches
-from adder_runtime.errors import InputError
 from adder_runtime.frames import fit_frame
 from adder_runtime.pictures import DETAIL, read_picture
 from adder_runtime.preprocess import PRESETS, Pixels, Preprocess, Preset, to_picture
@@ -159,34 +159,6 @@ class FolderDataset(Dataset):
 
 def batch_size_for(preprocess: Preprocess) -> int:
     return max(1, BATCH_VALUES // (3 * preprocess.size[0] * preprocess.size[1]))
-
-
-def preprocess_of(model: Runnable) -> Preprocess:
-    if model.info.preprocess is None:
-        raise InputError(
-            f"{model.path} does not say how to prepare pictures for it: give --preprocess, or --mean and --std, "
-            "to validate, compare or export"
-        )
-    return model.info.preprocess
-
-
-def takes_channels_last(shape: tuple[int | None, ...]) -> bool:
-    return len(shape) == 4 and shape[3] in (1, 3) and shape[1] not in (1, 3)
-
-
-def picture_input(pixels: Pixels, model: Runnable) -> NDArray[Any]:
-    """Fitted uint8 NHWC pictures in the type and order of axes that the model declares, whoever wrote its file."""
-    if len(model.inputs) != 1:
-        raise InputError(f"{model.path} takes {len(model.inputs)} inputs, so it needs an .npz file with each of them")
-    spec, last = model.inputs[0], takes_channels_last(model.inputs[0].shape)
-    if model.info.input_format == "uint8-nhwc":
-        return model.info.to_input(pixels)
-    if spec.dtype == np.uint8:
-        return np.ascontiguousarray(pixels if last else pixels.transpose(0, 3, 1, 2))
-    if spec.dtype is None or spec.dtype.kind != "f":
-        raise InputError(f"{model.path} does not take pictures, but {spec}")
-    planes = model.info.to_input(pixels)
-    return np.ascontiguousarray(planes.transpose(0, 2, 3, 1) if last else planes, spec.dtype)
 
 
 def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:

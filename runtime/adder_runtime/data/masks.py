@@ -9,9 +9,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from adder_runtime.data.dataset import FolderDataset, preprocess_of
+from adder_runtime.data.dataset import FolderDataset
 from adder_runtime.data.listing import picture_folders, walk_pictures
 from adder_runtime.data.names import ROLES, Role, role_of, words_of
+from adder_runtime.data.picture_inputs import preprocess_of
 from adder_runtime.data.samples import Indices, Labels
 from adder_runtime.errors import InputError, MissingSplitError
 from adder_runtime.pictures import picture_size, read_mask
