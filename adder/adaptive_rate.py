@@ -9,7 +9,7 @@ import inspect
 import math
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import nn
@@ -21,6 +21,8 @@ from adder.errors import ArgumentError
 from adder.low_bit_layer import LowBitLayer
 
 DEFAULT_ETA = 0.2
+
+_Layer = TypeVar("_Layer", bound="AdderLayer")
 
 
 class AdderLayer(LowBitLayer):
@@ -36,6 +38,18 @@ class AdderLayer(LowBitLayer):
             raise ArgumentError(f"eta must be positive or None, not {eta}")
         self.eta, self._drift = eta, Drift()
         _layers.add(self)
+
+    def train(self: _Layer, mode: bool = True) -> _Layer:
+        self._drift.catch_up(self)
+        return super().train(mode)
+
+    def _save_to_state_dict(self, *arguments: Any, **named: Any) -> None:
+        self._drift.catch_up(self)
+        super()._save_to_state_dict(*arguments, **named)
+
+    def __getstate__(self) -> dict[str, Any]:
+        self._drift.catch_up(self)
+        return super().__getstate__()  # type: ignore[no-any-return, no-untyped-call]
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)  # type: ignore[no-untyped-call]
@@ -88,13 +102,14 @@ def _with_gradients(optimizer: Optimizer) -> None:
     if layers and not _searches_a_line(optimizer):
         _rescale_gradients(optimizer, layers)
     for layer in layers:
+        layer._drift.has_optimizer = True
         layer._drift.before_update(layer)
 
 
 @torch.no_grad()
 def _after_step(optimizer: Optimizer, *_: object) -> None:
     for layer in _stepped_layers(optimizer):
-        layer._drift.after_update(layer)
+        layer._drift.catch_up(layer)
 
 
 def _before_step(

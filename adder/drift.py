@@ -2,76 +2,151 @@
 
 An adder layer's output is a large constant plus a small signal. Each update moves the constant, so a running average
 that lags by ten steps is several deviations off. The move is measured, on a few pixels of the last input, and added
-to the running mean at once. The layer's output, the gradients and the state dict's keys stay as they are.
+to the running mean: at once after an optimizer's step, and before the layer is next used if anything else moved the
+weights. The layer's output, the gradients and the state dict's keys stay as they are.
 """
 
 import weakref
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.modules.batchnorm import _BatchNorm
 
-from adder.followers import Search, norms_by_wiring
+from adder.followers import Route, Search, norms_by_wiring
 from adder.ops import adder_conv2d
 
 PIXELS = 16  # one vector of the widest kernel
+
+# Each running mean as we last left it. One that differs has been loaded or measured since, along with the weights.
+_left: weakref.WeakKeyDictionary[_BatchNorm, Tensor] = weakref.WeakKeyDictionary()
+
+
+@dataclass
+class _Follower:
+    routes: list[Route]
+    first_mean: Tensor  # of its input, when it was found
+    frozen: bool  # in the last training pass
+
+
+@dataclass(frozen=True)
+class _Baseline:
+    """The layer as the running means know it."""
+
+    pixels: Tensor
+    mean: Tensor
+    weight_form: tuple[object, ...]
+    weight_norm: Tensor
 
 
 class Drift:
     """What one layer knows of its last input, and of the batch norms that take its output."""
 
     def __init__(self) -> None:
+        self.has_optimizer = False
         self._pixels: Tensor | None = None
-        self._norms: weakref.WeakSet[_BatchNorm] = weakref.WeakSet()
+        self._followers: weakref.WeakKeyDictionary[_BatchNorm, _Follower] = weakref.WeakKeyDictionary()
         self._searches: weakref.WeakSet[Search] = weakref.WeakSet()
-        self._norm_count: int | None = None  # None while they are looked for, which is until the first update
-        self._first_mean: Tensor | None = None
-        self._mean: Tensor | None = None
+        self._searched = False
+        self._follower_count: int | None = None  # None while they are looked for, which is until the first update
+        self._baseline: _Baseline | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Drift, ()  # a copy of the layer feeds other batch norms
 
-    def observe(self, layer: nn.Module, x: Tensor, y: Tensor) -> None:
-        """Called on each training pass, with the operator's NCHW input and output."""
-        if torch.compiler.is_exporting() or not y.requires_grad or x.numel() == 0:
+    def observe(self, layer: Any, x: Tensor, y: Tensor) -> None:
+        """Called on each pass, with the operator's NCHW input and output."""
+        if torch.compiler.is_exporting():
+            return
+        eager = not (torch.compiler.is_compiling() or getattr(layer, "_is_replica", False))
+        if eager:
+            self.catch_up(layer)
+        if not (layer.training and y.requires_grad and x.numel()):
             return
         batch, _, height, width = x.shape
         index = torch.arange(PIXELS, device=x.device)
         rows, columns = index * 7 % PIXELS * height // PIXELS, (index * 11 + 5) % PIXELS * width // PIXELS
         self._pixels = x.detach()[index * batch // PIXELS, :, rows, columns]
-        if torch.compiler.is_compiling() or getattr(layer, "_is_replica", False):
+        if not eager:
             return
-        if self._norm_count != len(self._norms):  # fewer, if one was replaced, as by convert_sync_batchnorm
-            self._norm_count, self._first_mean = None, y.detach().mean((0, 2, 3))
-            self._searches.add(Search(y, self._norms))
+        self._baseline = None
+        self._note_frozen()
+        if self._follower_count != len(self._followers):  # fewer, if one was replaced, as by convert_sync_batchnorm
+            self._follower_count, self._searched = None, True
+            self._searches.add(Search(y, self._found))
+        if not self.has_optimizer and y.grad_fn is not None:  # the update may be written by hand
+            y.grad_fn.register_prehook(lambda _: self.before_update(layer))
 
+    @torch.no_grad()
     def before_update(self, layer: Any) -> None:
         if self._pixels is None:
             return
-        if first := self._norm_count is None:
-            for search in list(self._searches):
-                search.stop()
-            if self._first_mean is None:
-                self._norms.update(norms_by_wiring(layer, len(layer.weight)))
-            self._norm_count = len(self._norms)
-        self._mean = _mean_output(layer, self._pixels) if self._running_means() else None
-        if first and self._mean is not None:
-            # A new batch norm starts from 0, hundreds of deviations away, and would take long to get here.
-            mean = self._mean if self._first_mean is None else self._first_mean
-            for running_mean in self._running_means():
-                if (running_mean - mean).norm() > mean.norm() / 2:
-                    running_mean.copy_(mean)
+        if self._follower_count is None:
+            self._end_search(layer, self._pixels)
+        elif self._baseline is not None or not self._searched:  # the pass was compiled, and ran none of this
+            self._note_frozen()
+        if moving := self._moving():
+            self._baseline = _measure(layer, self._pixels)
+            _left.update({norm: running_mean.clone() for norm, running_mean in moving.items()})
 
-    def after_update(self, layer: Any) -> None:
-        if self._mean is not None and self._pixels is not None:
-            before, self._mean = self._mean, _mean_output(layer, self._pixels)
-            for running_mean in self._running_means():
-                running_mean.add_(self._mean - before)
+    def catch_up(self, layer: Any) -> None:
+        """Add to the running means what the weights have moved since they were last measured."""
+        if (before := self._baseline) is None:
+            return
+        with torch.no_grad():
+            weight = layer.weight
+            if _form(weight) != before.weight_form:
+                self._baseline = None
+                return
+            if weight.is_cpu and torch.equal(weight.norm(), before.weight_norm):  # a GPU would have to be waited for
+                return
+            self._baseline = _measure(layer, before.pixels)
+            move = self._baseline.mean - before.mean
+            for norm, running_mean in self._moving().items():
+                left = _left.get(norm)
+                if left is None or _form(left) != _form(running_mean):
+                    continue
+                untouched = (running_mean == left).all()
+                for route in self._followers[norm].routes:
+                    # Through `data`, since a backward pass that is still to come has saved this tensor.
+                    for target in (running_mean.data, left):
+                        target[route.first : route.first + len(move)] += move.where(untouched, 0) * route.gain
 
-    def _running_means(self) -> list[Tensor]:
-        """Frozen statistics stay frozen."""
-        return [norm.running_mean for norm in self._norms if norm.training and norm.running_mean is not None]
+    def _found(self, norm: _BatchNorm, routes: list[Route], x: Tensor) -> None:
+        self._followers[norm] = _Follower(routes, x.detach().mean([0, *range(2, x.dim())]), _is_frozen(norm))
+
+    def _end_search(self, layer: Any, pixels: Tensor) -> None:
+        for search in list(self._searches):
+            search.stop()
+        for norm in () if self._searched else norms_by_wiring(layer, len(layer.weight)):
+            self._followers[norm] = _Follower([Route()], _mean_output(layer, pixels), _is_frozen(norm))
+        self._follower_count = len(self._followers)
+        # A new batch norm starts from 0, hundreds of deviations away, and would take long to get here.
+        for norm, running_mean in self._moving().items():
+            mean = self._followers[norm].first_mean.to(running_mean)
+            if (running_mean - mean).norm() > mean.norm() / 2:
+                running_mean.data.copy_(mean)
+
+    def _note_frozen(self) -> None:
+        for norm, follower in self._followers.items():
+            follower.frozen = _is_frozen(norm)
+
+    def _moving(self) -> dict[_BatchNorm, Tensor]:
+        norms = [norm for norm, follower in self._followers.items() if not follower.frozen]
+        return {norm: norm.running_mean for norm in norms if norm.running_mean is not None}
+
+
+def _form(tensor: Tensor) -> tuple[object, ...]:
+    return tensor.shape, tensor.dtype, tensor.device
+
+
+def _is_frozen(norm: _BatchNorm) -> bool:
+    return not (norm.training and norm.track_running_stats) or norm.momentum == 0
+
+
+def _measure(layer: Any, pixels: Tensor) -> _Baseline:
+    return _Baseline(pixels, _mean_output(layer, pixels), _form(layer.weight), layer.weight.norm())
 
 
 def _mean_output(layer: Any, pixels: Tensor) -> Tensor:

@@ -193,7 +193,7 @@ def _apply(layer: AdderLayer, x: Tensor, weight: Tensor, *geometry: Any) -> Tens
         x = x.to(weight.dtype)
     x, weight = layer.rounded(x, weight)
     y: Tensor = adder_conv2d(x, weight, layer.bias, *geometry, layer.fast_gradient and torch.is_grad_enabled())
-    if layer.training and layer.moves_running_mean:
+    if layer.moves_running_mean:
         layer._drift.observe(layer, x, y)
     return y
 

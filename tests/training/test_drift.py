@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
+from torch.utils.checkpoint import checkpoint
 
 import adder
 
@@ -30,7 +31,24 @@ class OutOfOrder(nn.Module):
         return self.other(self.norm(self.layer(x)))
 
 
+class Wired(nn.Module):
+    def __init__(self, wiring, channels=8):
+        super().__init__()
+        self.a, self.b, self.norm = adder.AdderConv2d(16, 8, 3), adder.AdderConv2d(16, 8, 3), nn.BatchNorm2d(channels)
+        self.wiring = wiring
+
+    def forward(self, x):
+        return self.norm(input=self.wiring(self.a(x), self.b(x), x[:, :8, 1:4, 1:4]))
+
+
 MODELS = {
+    "on a shortcut": lambda: Wired(lambda a, b, x: x + a + b),
+    "scaled": lambda: Wired(lambda a, b, x: a / 12 - 0.5 * b),
+    "negated": lambda: Wired(lambda a, b, x: -a),
+    "leaky": lambda: Wired(lambda a, b, x: nn.functional.leaky_relu(a, 0.2)),
+    "joined": lambda: Wired(lambda a, b, x: torch.cat([a, x[:, :3], b], 1), 19),
+    "joined twice": lambda: Wired(lambda a, b, x: torch.cat([b, torch.cat([x, a], -3)], 1), 24),
+    "lazy": lambda: nn.Sequential(adder.AdderConv2d(16, 8, 3), nn.LazyBatchNorm2d()),
     "2-D": lambda: nn.Sequential(adder.AdderConv2d(16, 8, 3), nn.BatchNorm2d(8)),
     "slow momentum": lambda: nn.Sequential(adder.AdderConv2d(16, 8, 3), nn.BatchNorm2d(8, momentum=0.01)),
     "cumulative": lambda: nn.Sequential(adder.AdderConv2d(16, 8, 3), nn.BatchNorm2d(8, momentum=None)),
@@ -49,12 +67,16 @@ def build(name="2-D"):
     return MODELS[name]()
 
 
+def loss_of(model):
+    return (model(X).flatten(1)[:, :40] - X.flatten(1)[:, :1]).square().mean()
+
+
 def train(model, optimizer=None, run=None, steps=20):
     optimizer = optimizer or adder.Muon(model.parameters(), lr=0.05, weight_decay=0.05)
 
     def closure():
         optimizer.zero_grad()
-        loss = ((model if run is None else run)(X).flatten(1)[:, :40] - X.flatten(1)[:, :1]).square().mean()
+        loss = loss_of(model if run is None else run)
         loss.backward()
         return loss
 
@@ -74,19 +96,61 @@ def staleness(model):
 @pytest.mark.parametrize("name", MODELS)
 def test_the_running_mean_follows_the_weights(name):
     model = build(name)
-    keys = list(model.state_dict())
+    keys = list(build(name).state_dict())
     assert staleness(train(model)) < (0.6 if name == "pooled first" else 0.3)  # a maximum moves apart from the mean
     assert list(model.state_dict()) == keys
     assert not _has_any_global_hook()
 
 
-def test_without_the_optimizers_hook_it_would_not():
+def test_without_following_it_would_not():
     model = build()
-    adder.refresh_batch_norm(model, [X])
+    model[0].moves_running_mean = False
+    assert staleness(train(model)) > 2
+
+
+@pytest.mark.parametrize("with_optimizer", [False, True])
+@pytest.mark.parametrize("then", ["eval", "state_dict", "deepcopy"])
+def test_updates_by_hand_are_followed(with_optimizer, then):
+    model = build()
     for _ in range(12):
-        model(X)
-        model[0].weight.data.mul_(0.975)
-    assert staleness(model) > 2
+        train(model, steps=1) if with_optimizer else loss_of(model).backward()
+        model[0].weight.data.mul_(0.95)
+    result = build()
+    if then == "eval":
+        result[0].weight.data, result[1] = model.eval()[0].weight.data, model[1]
+    else:
+        result.load_state_dict((model if then == "state_dict" else copy.deepcopy(model)).state_dict())
+    assert staleness(result) < 0.3
+
+
+def test_weights_that_are_swapped_in_and_out_are_followed():
+    model = train(build()).eval()
+    weight, before = model[0].weight.data.clone(), model(X)
+    model[0].weight.data.mul_(0.8)
+    assert (model(X) - before).mean().abs() < 0.3 * before.std()
+    model[0].weight.data.copy_(weight)
+    torch.testing.assert_close(model(X), before, rtol=0, atol=1e-3)
+
+
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_weights_that_come_with_their_statistics_move_nothing(by_hand):
+    model = train(build(), steps=3)
+    saved = copy.deepcopy(model.state_dict())
+    train(model)
+    if by_hand:
+        for name, tensor in model.state_dict().items():
+            tensor.copy_(saved[name])
+    else:
+        model.load_state_dict(saved)
+    model.eval()(X)
+    torch.testing.assert_close(model.state_dict(), saved, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_recomputed_pass_is_followed(reentrant):
+    model = build("scaled")
+    train(model, run=lambda x: checkpoint(model, x.clone().requires_grad_(), use_reentrant=reentrant))
+    assert staleness(model) < 0.3
 
 
 @pytest.mark.parametrize("name", ["2-D", "untraceable", "out of order"])
