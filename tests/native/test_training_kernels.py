@@ -40,8 +40,10 @@ def random_layer(seed):
 
 
 @pytest.mark.parametrize("seed", range(40))
-def test_every_instruction_set_matches_float64(seed, monkeypatch):
+@pytest.mark.parametrize("rectified", [False, True])
+def test_every_instruction_set_matches_float64(seed, rectified, monkeypatch):
     x, weight, settings = random_layer(seed)
+    x = x.relu() if rectified else x
     grad = torch.randn_like(F.conv2d(x, weight, None, *settings))
     y, dx = expected(x, weight, grad, *settings)
     for kernel in available_kernels():
@@ -55,10 +57,12 @@ def test_every_instruction_set_matches_float64(seed, monkeypatch):
 
 
 @pytest.mark.parametrize("value", [float("inf"), -float("inf"), float("nan")])
-def test_infinity_and_nan_reach_only_their_windows(value, monkeypatch):
-    x, weight = torch.randn(1, 20, 6, 6), torch.randn(5, 20, 3, 3)
+@pytest.mark.parametrize("rectified", [False, True])
+def test_infinity_and_nan_reach_only_their_windows(value, rectified, monkeypatch):
+    x, weight = torch.randn(4, 20, 6, 6), torch.randn(17, 20, 3, 3)
+    x = x.relu() if rectified else x
     x[0, 7, 0, 0] = value
-    y, _ = expected(x, weight, torch.zeros(1, 5, 4, 4), 1, 0, 1, 1)
+    y, _ = expected(x, weight, torch.zeros(4, 17, 4, 4), 1, 0, 1, 1)
     for kernel in available_kernels():
         monkeypatch.setenv("ADDERCTL_KERNEL", kernel)
         torch.testing.assert_close(

@@ -54,12 +54,23 @@ Tensors tensors_of(const adderctl_shape& shape, const float* input, const float*
       output,      nullptr};
 }
 
+// If no input is negative, the weights need packing in one form only. That is worth a pass over few enough inputs.
+bool is_rectified_and_small(const LayerSpec& spec, const Tensors& tensors, const KernelSet& kernels) {
+  constexpr int64_t kInputsForEachWeight = 8;
+  const int64_t count = tensors.batch * tensors.height * tensors.width * spec.in_channels;
+  return count > 0 && count <= kInputsForEachWeight * spec.weight_count() &&
+         !kernels.any_negative(static_cast<const float*>(tensors.input), count);
+}
+
 Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
           const float* x, float* output, adderctl_parallel_for parallel_for) {
   const KernelSet* kernels = select_kernels();
   if (!kernels) return kUnknownKernel;
-  const LayerSpec spec = spec_of(reduction, shape);
+  LayerSpec spec = spec_of(reduction, shape);
   if (Error error = spec.check()) return error;
+  const Tensors tensors = tensors_of(shape, input, x, output);
+  if (Error error = tensors.check(spec)) return error;
+  spec.input_relu = reduction == Reduction::kAdder && is_rectified_and_small(spec, tensors, *kernels);
 
   Buffer table;
   if (!table.allocate_zeros(kCoefficientCount * spec.out_channels * sizeof(float))) return kOutOfMemory;
@@ -74,10 +85,10 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
     }
   }
 
+  LayerConstants constants = {weights, nullptr, coefficients};
+  constants.least_run_pixels = tensors.batch * tensors.out_height * tensors.out_width;
   Layer layer;
-  if (Error error = layer.prepare(spec, {weights, nullptr, coefficients}, *kernels)) return error;
-  const Tensors tensors = tensors_of(shape, input, x, output);
-  if (Error error = tensors.check(spec)) return error;
+  if (Error error = layer.prepare(spec, constants, *kernels)) return error;
   return layer.run(tensors, threads_of(parallel_for));
 }
 
