@@ -168,6 +168,8 @@ void fill(Case& test, Random& random) {
   if (test.reads[1]) test.residuals[1] = draw(test.outputs(), input);
   if (spec.activation == Activation::kSlopes) {
     for (int64_t i = 0; i < spec.out_channels; ++i) test.activation.push_back(random.pick({0.f, 0.5f, random.real(2)}));
+  } else if (spec.activation == Activation::kCeiling) {
+    for (int64_t i = 0; i < spec.out_channels; ++i) test.activation.push_back(random.between(-20, 600) / 2.f);
   } else if (spec.activation == Activation::kCurve) {
     test.activation = {3, -0.5f, 1 / 6.f, 0, 0, 0, 0};
     for (int i = random.pick({3, 6, 7, 7}); i < kCurveValues; ++i) test.activation[i] = random.real(powf(3, -i));
@@ -209,7 +211,7 @@ Case make_case(uint64_t seed) {
   }
   if (spec.reduction == Reduction::kAdder && spec.byte_input && seed % 8) choose_levels(spec, random);
   if (spec.byte_input && spec.byte_output && spec.has_weights() && !spec.branch && random.one_in(2)) {
-    spec.activation = random.pick({Activation::kSlopes, Activation::kCurve, Activation::kCurve});
+    spec.activation = random.pick({Activation::kSlopes, Activation::kCeiling, Activation::kCurve, Activation::kCurve});
   }
   if (!spec.byte_output && random.one_in(3)) spec.min = 0;
   if (!spec.byte_output && random.one_in(3)) spec.max = 200;
@@ -239,7 +241,7 @@ std::vector<float> make_coefficients(const Case& test, const Values& sums, Rando
     fit(kBranchScale, kBranchBias);
     if (test.reads[0]) at(kFirstWeight) = random.pick({0.5f, -0.5f, 1.f, random.real(1)});
     if (test.reads[1]) at(kSecondWeight) = random.pick({0.5f, -0.5f, -1.f, random.real(1)});
-    if (test.spec.activation == Activation::kNone) continue;
+    if (test.spec.activation == Activation::kNone || test.spec.activation == Activation::kCeiling) continue;
     // An activation bends near zero.
     for (Coefficient row : {kScale, kBias, kFirstWeight, kSecondWeight}) at(row) /= 32;
     at(kBias) -= 4;

@@ -46,6 +46,8 @@ class NodeMaker {
       make_gate();
     } else if (name == "FitFrame") {
       make_frame();
+    } else if (name.find("PixelShuffle") != std::string::npos) {
+      make_shuffle();
     } else {
       make_layer(op.form);
     }
@@ -119,6 +121,14 @@ class NodeMaker {
     set("width", size(1, 70));
     set("channels", size(1, 3));
     set("bgr", size(0, 1));
+  }
+
+  void make_shuffle() {
+    const std::vector<int64_t> block = {size(1, 3), size(1, 3)};
+    add_input({size(0, 2), size(0, 5), size(0, 5), product(block[0], block[1], size(1, 40))});
+    set("block", block);
+    set("crop", std::vector<int64_t>{size(0, 2), size(0, 2), size(0, 2), size(0, 2)});
+    set("channels_outer", size(0, 1));
   }
 
   void make_layer(const LayerForm& form) {

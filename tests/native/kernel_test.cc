@@ -8,6 +8,7 @@
 #include <thread>
 
 #include "adderctl.h"
+#include "byte_gradient_check.h"
 #include "guarded.h"
 #include "reference.h"
 
@@ -236,7 +237,8 @@ int main(int count, char** arguments) {
   for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) signal(number, report_crash);
   int failures = 0;
   for (uint64_t seed = first; seed < first + cases && failures < 20; ++seed) {
-    failures += !check_layer(seed, sets) || !check_planes(seed, sets) || !check_gate(seed, sets);
+    failures += !check_layer(seed, sets) || !check_planes(seed, sets) || !check_gate(seed, sets) ||
+                !check_byte_gradient(seed, sets, current);
   }
   printf("%d failures in %d cases on", failures, int(cases));
   for (const KernelSet* set : sets) printf(" %s", set->name);

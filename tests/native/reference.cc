@@ -96,6 +96,8 @@ float reference_output(const Case& test, const std::vector<float>& coefficients,
   if (!branch && test.reads[1]) y = fmaf(float(test.residuals[1][index]), at(kSecondWeight), y);
   if (test.spec.activation == Activation::kSlopes) {
     y = fmaf(y < 0 ? test.activation[channel] * y : y, at(kBranchScale), at(kBranchBias));
+  } else if (test.spec.activation == Activation::kCeiling) {
+    y = fminf(y, test.activation[channel]);
   } else if (test.spec.activation == Activation::kCurve) {
     const float t = fminf(fabsf(y), test.activation[0]);
     float polynomial = 0;

@@ -39,6 +39,7 @@ class Depthwise : public OnHeap {
     }
     const int64_t strips = ceil_div(unit_pixels_ * channels, strip_bytes_);
     if (!weights_.allocate_zeros(strips * strip_vectors_ * strip_bytes_) ||
+        !ceilings_.allocate_zeros(strips * strip_bytes_) ||
         !constants_.allocate_zeros(strips * kStripRows * strip_bytes_ * sizeof(float))) {
       return kOutOfMemory;
     }
@@ -75,6 +76,7 @@ class Depthwise : public OnHeap {
       args.output_row_bytes = tensors.out_width * spec.in_channels;
       args.weights = depthwise.weights_.data();
       args.constants = depthwise.constants_.data<float>();
+      args.ceilings = depthwise.ceilings_.data();
       args.shape = finishing.shape();
       args.curve = finishing.args(0).activation;
       for (int64_t pixel = 0; pixel < band.pixel_count; pixel += band.rows * tensors.out_width) {
@@ -112,6 +114,10 @@ class Depthwise : public OnHeap {
     *row(kStripSlopes) = spec_.activation == Activation::kSlopes ? *finish.activation : 0;
     *row(kStripGridScale) = *finish.grid_scale;
     *row(kStripGridBias) = *finish.grid_bias;
+    // Rounding keeps the order of values, so a ceiling may wait until they are bytes.
+    const float ceiling = spec_.activation == Activation::kCeiling ? *finish.activation : 255;
+    constexpr float kRounder = 1 << 23;  // adding it rounds to even
+    ceilings_.data()[position] = uint8_t(ceiling < 0 ? 0 : ceiling > 255 ? 255 : ceiling + kRounder - kRounder);
   }
 
   const Layer& layer_;
@@ -120,7 +126,7 @@ class Depthwise : public OnHeap {
   const int64_t strip_bytes_, strip_vectors_;  // the second counts vectors of weights
   int64_t unit_pixels_ = 1;
   StagedFormat format_;
-  Buffer weights_, constants_;
+  Buffer weights_, constants_, ceilings_;
 };
 
 }  // namespace

@@ -65,12 +65,12 @@ class Table : public OnHeap {
     steps_ = spec_.taps() / format_.merged_columns * format_.pixel_bytes / coding.step_inputs;
     // The totals of a segment, over all tables of a vector, must fit in 16 bits.
     const int64_t most_steps = lesser(kSegmentBytes / (lesser(blocks_, kPanelBlocks) * step_bytes_),
-                                      UINT16_MAX / (coding.most_entry * kernel_.step_tables) - 1);
-    segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 2);
+                                      UINT16_MAX / (coding.most_entry * kernel_.step_tables) - 3);
+    segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 4);
     // A 1x1 layer shares no tables among pixels. If its weights are few enough to read again and again, it builds
     // tables for a stripe of pixels at a time, which never leave the first-level cache.
     if (spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
-      stripe_pixels_ = round_up(ceil_div(kStripeBytes, steps_ * step_bytes_), blocks_ % kPanelBlocks == 3 ? 24 : 8);
+      stripe_pixels_ = round_up(ceil_div(kStripeBytes, steps_ * step_bytes_), 8);
     }
     if (!weights_.allocate_zeros(spec_.groups * blocks_ * steps_ * step_bytes_) ||
         !corrections_.allocate_zeros(spec_.groups * blocks_ * kTableBlock * sizeof(int32_t))) {
@@ -130,12 +130,9 @@ class Table : public OnHeap {
         const int64_t pixels = lesser(stripe, band.pixel_count - first);
         if (table.stripe_pixels_) build(first, pixels);
         for (int64_t block = first_panel * kPanelBlocks; block < end_panel * kPanelBlocks; block += kPanelBlocks) {
-          const int64_t chunk = table.steps_ <= table.segment_steps_ && table.kernel_.reduce_to_bytes[0]
-                                    ? kChunkPixels / 24 * 24
-                                    : kChunkPixels;
-          for (int64_t done = 0; done < pixels; done += chunk) {
-            compute_chunk(stager.windows() + done, band.first_pixel + first + done, lesser(chunk, pixels - done), group,
-                          block);
+          for (int64_t done = 0; done < pixels; done += kChunkPixels) {
+            compute_chunk(stager.windows() + done, band.first_pixel + first + done, lesser(kChunkPixels, pixels - done),
+                          group, block);
           }
         }
       }

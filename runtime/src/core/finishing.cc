@@ -16,7 +16,7 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
   const size_t activation_bytes = (curve ? kCurveValues : spec.out_channels) * sizeof(float);
   if (!activation_.allocate_zeros(activation_bytes + kCacheLine)) return kOutOfMemory;
   memcpy(activation_.data(), constants.activation, activation_bytes);
-  shape_ = curve ? kParabola : kSloped;
+  shape_ = curve ? kParabola : spec.activation == Activation::kSlopes ? kSloped : kCapped;
   for (int i = 3; curve && i < kCurveValues; ++i) {
     if (constants.activation[i] != 0) shape_ = kCurved;
   }
@@ -27,7 +27,7 @@ FinishArgs Finishing::args(int64_t channel) const {
   FinishArgs args = {};
   args.scale = coefficient(kScale, channel);
   args.bias = coefficient(kBias, channel);
-  args.activation = activation_.data<float>() + (shape_ == kSloped ? channel : 0);
+  args.activation = activation_.data<float>() + (shape_ == kSloped || shape_ == kCapped ? channel : 0);
   args.grid_scale = coefficient(kBranchScale, channel);
   args.grid_bias = coefficient(kBranchBias, channel);
   args.stride = spec_->out_channels;

@@ -46,7 +46,11 @@ bool LayerConstants::keeps_to_int32(const LayerSpec& spec) const {
     const auto size = [&](Coefficient row) { return __builtin_fabs(coefficients[row * spec.out_channels + channel]); };
     double most = size(kScale) * largest_sum + size(kBias) + 255 * (size(kFirstWeight) + size(kSecondWeight)) + bend;
     if (spec.activation == Activation::kSlopes) most *= 1 + __builtin_fabs(activation[channel]);
-    if (spec.activation != Activation::kNone) most = most * (1 + size(kBranchScale)) + size(kBranchBias);
+    if (spec.activation == Activation::kCeiling) {
+      most += __builtin_fabs(activation[channel]);
+    } else if (spec.activation != Activation::kNone) {
+      most = most * (1 + size(kBranchScale)) + size(kBranchBias);
+    }
     if (!(most < 1 << 30)) return false;
   }
   return true;

@@ -20,11 +20,13 @@ enum class Reduction {
   kMean,  // over the whole image
 };
 
-// What follows the sums and residuals, on bytes. The branch's scale and bias then put it on the output's grid.
+// What follows the sums and residuals, on bytes. After slopes or a curve, the branch's scale and bias put
+// the value on the output's grid.
 enum class Activation {
   kNone,
-  kSlopes,  // v < 0 ? slope * v : v
-  kCurve,   // max(v, 0) + a polynomial of min(|v|, limit)
+  kSlopes,   // v < 0 ? slope * v : v
+  kCurve,    // max(v, 0) + a polynomial of min(|v|, limit)
+  kCeiling,  // min(v, ceiling)
 };
 
 // The rows of a layer's coefficients, which have one column for each output channel.
@@ -64,7 +66,7 @@ struct LayerConstants {
   const void* weights;  // [out_channels][rows][columns][in_channels / groups]; bytes are a little-endian bit stream
   const void* padding;  // one value for each input channel, or null for zeros
   const float* coefficients;
-  const float* activation = nullptr;  // a slope for each output channel, or the curve
+  const float* activation = nullptr;  // a slope or a ceiling for each output channel, or the curve
   int64_t least_run_pixels = 0;       // of output, if no run will have fewer
 
   // A residual whose weights are all zero is never read.

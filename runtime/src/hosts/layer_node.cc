@@ -82,7 +82,7 @@ void LayerNode::load(Reader& reader) {
   Tensor activation;
   if (spec.activation != Activation::kNone) {
     const bool curve = spec.activation == Activation::kCurve;
-    const char* const name = curve ? "curve" : "slopes";
+    const char* const name = curve ? "curve" : spec.activation == Activation::kSlopes ? "slopes" : "ceiling";
     const int64_t count = curve ? kCurveValues : spec.out_channels;
     activation = reader.constant(kActivationValues, name);
     reader.require(activation.is(count) && reader.all_finite(activation.data, count), "'%s' must be %d finite values",

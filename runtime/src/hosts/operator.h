@@ -25,6 +25,6 @@ struct Operator {
 };
 
 // Each is defined beside its class, through callbacks_of.
-extern const ort::CustomOp kLayerNode, kPlanesNode, kGateNode, kFrameNode;
+extern const ort::CustomOp kLayerNode, kPlanesNode, kGateNode, kFrameNode, kShuffleNode;
 
 }  // namespace adderctl

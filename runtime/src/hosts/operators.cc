@@ -34,7 +34,8 @@ struct Ending {
 constexpr Ending kEndings[] = {{"", false, Activation::kNone},
                                {"WithBranch", true, Activation::kNone},
                                {"WithSlopes", false, Activation::kSlopes},
-                               {"WithCurve", false, Activation::kCurve}};
+                               {"WithCurve", false, Activation::kCurve},
+                               {"WithCeiling", false, Activation::kCeiling}};
 
 class Operators {
  public:
@@ -44,6 +45,8 @@ class Operators {
     add({kPlanesNode, "QuantizePlanes", {kFloat, kFloat}, {kUint8}, {}});
     add({kGateNode, "QChannelGate", {kUint8, kUint8, kFloat, kFloat}, {kUint8}, {}});
     add({kFrameNode, "FitFrame", {kUint8}, {kUint8}, {}});
+    add({kShuffleNode, "PixelShuffle", {kFloat}, {kFloat}, {}});
+    add({kShuffleNode, "QPixelShuffle", {kUint8}, {kUint8}, {}});
     for (const Family& family : kFamilies) {
       for (const Precision& precision : kPrecisions) {
         for (const Ending& ending : kEndings) add_layer(family, precision, ending);

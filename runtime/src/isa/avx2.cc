@@ -74,6 +74,7 @@ struct Avx2 : Vectors<32> {
   static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) {
     return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
   }
+  static ADDERCTL_INLINE Bytes add_entries(Bytes a, Bytes b) { return Bytes(_mm256_adds_epu8(__m256i(a), __m256i(b))); }
   static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return Bytes(_mm256_abs_epi8(__m256i(a - b))); }
   template <int kCount>
   static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {

@@ -100,6 +100,8 @@ struct Avx512 : Vectors<64> {
   static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) {
     return Bytes(_mm512_shuffle_epi8(__m512i(table), __m512i(indices)));
   }
+  // The sum fits. On Zen, a saturating add keeps off the ports that the look-ups need.
+  static ADDERCTL_INLINE Bytes add_entries(Bytes a, Bytes b) { return Bytes(_mm512_adds_epu8(__m512i(a), __m512i(b))); }
   static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return Bytes(_mm512_abs_epi8(__m512i(a - b))); }
   template <int kCount>
   static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
@@ -142,7 +144,7 @@ struct Avx512 : Vectors<64> {
 };
 
 // vpermb reaches all four tables from any byte. So the four bytes of a lane serve one channel, and a dot product with
-// ones widens them as it adds. Two steps share it, since it competes with the look-ups for a port.
+// ones widens them as it adds. Up to four steps share it, since it competes with the look-ups for a port.
 struct PermuteLoop {
   struct V : Avx512 {
     template <int kCount>
@@ -153,21 +155,30 @@ struct PermuteLoop {
   };
   using Bytes = V::Bytes;
   static constexpr bool kInterleaved = true;
-  static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 8 : blocks == 3 ? 6 : 4; }
+  static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 8 : 4; }
 
   template <int kSteps, int M, int N>
   static ADDERCTL_INLINE void steps(V::Ints (&acc)[M][N], const uint8_t* const (&pixels)[M], const uint32_t* offsets,
                                     const uint8_t* weights) {
-    Bytes indices[kSteps * N];
-    ADDERCTL_UNROLL for (int i = 0; i < kSteps * N; ++i) indices[i] = load<Bytes>(weights + i * V::kBytes);
-    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
-      Bytes tables[kSteps];
-      ADDERCTL_UNROLL for (int i = 0; i < kSteps; ++i) tables[i] = V::pinned(load<Bytes>(pixels[m] + offsets[i]));
-      ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
-        Bytes terms = V::permute(tables[0], indices[n]);
-        if constexpr (kSteps == 2) terms += V::permute(tables[1], indices[N + n]);
-        V::add_products(acc[m][n], terms, Bytes{} + 1);
+    constexpr int kBlocks = kSteps == 4 && N == 4 ? 2 : N;  // whose weights fit in the registers
+    ADDERCTL_UNROLL for (int first = 0; first < N; first += kBlocks) {
+      Bytes indices[kSteps][kBlocks];
+      ADDERCTL_UNROLL for (int i = 0; i < kSteps * kBlocks; ++i) {
+        indices[i / kBlocks][i % kBlocks] =
+            V::pinned(load<Bytes>(weights + (i / kBlocks * N + first + i % kBlocks) * V::kBytes));
       }
+      ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
+        Bytes terms[kBlocks];
+        ADDERCTL_UNROLL for (int i = 0; i < kSteps; ++i) {
+          const Bytes tables = V::pinned(load<Bytes>(pixels[m] + offsets[i]));
+          ADDERCTL_UNROLL for (int n = 0; n < kBlocks; ++n) {
+            const Bytes entries = V::permute(tables, indices[i][n]);
+            terms[n] = i ? V::pinned(V::add_entries(terms[n], entries)) : entries;
+          }
+        }
+        ADDERCTL_UNROLL for (int n = 0; n < kBlocks; ++n) V::add_products(acc[m][first + n], terms[n], Bytes{} + 1);
+      }
+      __asm__ volatile("" ::: "memory");  // the tables are loaded again, not kept
     }
   }
 
@@ -178,6 +189,10 @@ struct PermuteLoop {
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) acc[i / N][i % N] = start(i / N, i % N * kTableBlock);
     const uint8_t* weights = args.weights;
     const uint32_t* offsets = args.steps;
+    for (; args.burst_steps >= 4 && args.steps_end - offsets >= 4; offsets += 4, weights += 4 * N * V::kBytes) {
+      ahead.advance<V>();
+      steps<4>(acc, pixels, offsets, weights);
+    }
     for (; args.steps_end - offsets >= 2; offsets += 2, weights += 2 * N * V::kBytes) {
       ahead.advance<V>();
       steps<2>(acc, pixels, offsets, weights);

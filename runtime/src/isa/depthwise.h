@@ -51,7 +51,7 @@ class Depthwise {
       const uint8_t* source = args.staged + first;
       for (size_t at = first; at < args.output_row_bytes; at += args.unit_bytes, source += args.staged_unit_bytes) {
         const size_t bytes = smaller(args.unit_bytes - first, args.output_row_bytes - at);
-        column(args, weights, constants, source, args.output + at, bytes);
+        column(args, weights, constants, args.ceilings + first, source, args.output + at, bytes);
       }
     }
   }
@@ -79,7 +79,8 @@ class Depthwise {
   }
 
   static ADDERCTL_INLINE void column(const DepthwiseArgs& args, const Weights (&weights)[kSize][kQuads][4],
-                                     const float* constants, const uint8_t* source, uint8_t* output, size_t bytes) {
+                                     const float* constants, const uint8_t* ceilings, const uint8_t* source,
+                                     uint8_t* output, size_t bytes) {
     const auto corrections = [&](int i) { return constants + kStripCorrection * V::kBytes + i * V::kLanes; };
     Acc acc[kOpen][4];
     ADDERCTL_UNROLL for (int i = 0; i < kOpen * 4; ++i) acc[i / 4][i % 4] = Op::start(corrections(i % 4), nullptr);
@@ -113,12 +114,13 @@ class Depthwise {
                       load<Floats>(constants + kStripScale * V::kBytes + i * V::kLanes),
                       load<Floats>(constants + kStripBias * V::kBytes + i * V::kLanes));
       }
-      if (args.shape != kStraight) {
+      if (args.shape < kCapped) {
         if (args.shape == kParabola) activate<kParabola>(y, constants, args.curve);
         if (args.shape == kCurved) activate<kCurved>(y, constants, args.curve);
         if (args.shape == kSloped) activate<kSloped>(y, constants, args.curve);
       }
-      const Bytes codes = V::pack_quarters(V::round(y[0]), V::round(y[1]), V::round(y[2]), V::round(y[3]));
+      const Bytes codes = smaller(V::pack_quarters(V::round(y[0]), V::round(y[1]), V::round(y[2]), V::round(y[3])),
+                                  load<Bytes>(opaque(ceilings)));
       __builtin_expect(bytes >= V::kBytes, true) ? store(output, codes) : V::store_part(output, codes, bytes);
     }
   }

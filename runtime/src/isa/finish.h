@@ -18,17 +18,19 @@ ADDERCTL_INLINE typename V::Ints to_code(typename V::Floats value) {
 template <class V, Shape kShape>
 struct Activator {
   using Floats = typename V::Floats;
-  Floats slopes, scale, bias;
+  Floats own, scale, bias;  // the first holds slopes or ceilings
 
   static ADDERCTL_INLINE Activator at(const FinishArgs& args, size_t channel) {
     if constexpr (kShape == kStraight) return {Floats{}, Floats{}, Floats{}};
+    if constexpr (kShape == kCapped) return {load<Floats>(args.activation + channel), Floats{}, Floats{}};
     return {kShape == kSloped ? load<Floats>(args.activation + channel) : Floats{},
             load<Floats>(args.grid_scale + channel), load<Floats>(args.grid_bias + channel)};
   }
 
   ADDERCTL_INLINE Floats operator()(Floats v, const float* curve) const {
     if constexpr (kShape == kStraight) return v;
-    if constexpr (kShape == kSloped) return V::fma(v < 0 ? v * slopes : v, scale, bias);
+    if constexpr (kShape == kCapped) return V::min(own, v);
+    if constexpr (kShape == kSloped) return V::fma(v < 0 ? v * own : v, scale, bias);
     constexpr int kDegree = kShape == kParabola ? 2 : kCurveValues - 1;
     const Floats t = V::min(V::splat(curve[0]), V::abs(v));
     Floats sum = V::splat(curve[kDegree]);
@@ -181,8 +183,19 @@ ADDERCTL_INLINE void finish_tile(const TileFinish& with, size_t pixel, typename 
     if (with.shape == kParabola) activate(Activator<V, kParabola>());
     if (with.shape == kCurved) activate(Activator<V, kCurved>());
     if (with.shape == kSloped) activate(Activator<V, kSloped>());
+    if (with.shape == kCapped) activate(Activator<V, kCapped>());
   }
   uint8_t* output = static_cast<uint8_t*>(args.output) + first;
+  if constexpr (N <= 2 && M * N % 4 == 0) {
+    // Where the tile is all of the channels, neighbouring pixels fill a vector.
+    if (whole && stride == channels) {
+      ADDERCTL_UNROLL for (int i = 0; i < M * N; i += 4) {
+        const auto code = [&](int next) { return V::round(y[(i + next) / N][next % N]); };
+        store(output + i * V::kLanes, V::pack(code(0), code(1), code(2), code(3)));
+      }
+      return;
+    }
+  }
   ADDERCTL_UNROLL for (int m = 0; m < M; ++m, output += stride) {
     const auto code = [&](int n) { return V::round(y[m][n % N]); };
     const auto codes = V::pack(code(0), code(1), code(2), code(3));

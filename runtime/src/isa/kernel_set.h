@@ -33,10 +33,12 @@ constexpr Microkernel microkernel() {
 template <class Op>
 constexpr Microkernel byte_microkernel() {
   Microkernel kernel = microkernel<Op>();
-  kernel.reduce_to_bytes[0] = reduce_to_bytes<Op, 1>;
-  kernel.reduce_to_bytes[1] = reduce_to_bytes<Op, 2>;
-  kernel.reduce_to_bytes[2] = reduce_to_bytes<Op, 3>;
-  kernel.reduce_to_bytes[3] = reduce_to_bytes<Op, 4>;
+  if constexpr (Op::V::kFinishesTiles) {
+    kernel.reduce_to_bytes[0] = reduce_to_bytes<Op, 1>;
+    kernel.reduce_to_bytes[1] = reduce_to_bytes<Op, 2>;
+    kernel.reduce_to_bytes[2] = reduce_to_bytes<Op, 3>;
+    kernel.reduce_to_bytes[3] = reduce_to_bytes<Op, 4>;
+  }
   return kernel;
 }
 
@@ -102,6 +104,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set_activators<V, kSloped>(set);
   set_activators<V, kParabola>(set);
   set_activators<V, kCurved>(set);
+  set_activators<V, kCapped>(set);
   return set;
 }
 

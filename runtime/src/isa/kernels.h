@@ -69,12 +69,12 @@ struct Run {
 };
 
 // An activation's formula. A parabola is a curve whose later coefficients are zero.
-enum Shape { kSloped, kParabola, kCurved, kStraight };
+enum Shape { kSloped, kParabola, kCurved, kCapped, kStraight };
 constexpr int kCurveValues = 7;  // the limit, then the coefficients from the first power up
 
 // y = clamp(scale * sum + bias + weights[0] * residuals[0] + weights[1] * residuals[1]), each step one fused
 // multiply-add, in that order. Bytes are rounded to even and saturated instead of clamped. An activation comes
-// before that, and then grid_scale * y + grid_bias.
+// before that and, unless it is a ceiling, then grid_scale * y + grid_bias.
 struct FinishArgs {
   const float* sums;  // rows of whole blocks
   size_t sums_stride, pixel_count, channels;
@@ -202,8 +202,9 @@ struct DepthwiseArgs {
   size_t staged_row_bytes, staged_unit_bytes, tap_bytes;
   uint8_t* output;
   size_t rows, output_row_bytes, unit_bytes;
-  const uint8_t* weights;  // [strip][row of the window][quad of columns][quarter][lane][column]
-  const float* constants;  // [strip][StripRow][quarter][lane]
+  const uint8_t* weights;   // [strip][row of the window][quad of columns][quarter][lane][column]
+  const float* constants;   // [strip][StripRow][quarter][lane]
+  const uint8_t* ceilings;  // [strip][byte]
   Shape shape;
   const float* curve;
 };

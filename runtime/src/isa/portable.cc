@@ -1,4 +1,4 @@
-// The reference: each primitive spelled out lane by lane.
+// The reference: each primitive spelled out lane by lane. The longest stay out of line, which keeps the build short.
 #include "kernel_set.h"
 
 namespace adderctl {
@@ -8,6 +8,7 @@ struct Portable : Vectors<16> {
   static constexpr int kRegisters = 16;
   static constexpr int kMaxBlocks = 2;
   static constexpr int tile_pixels(int) { return 4; }
+  static constexpr bool kFinishesTiles = false;
 
   template <class T, class Lane>
   static ADDERCTL_INLINE T each(Lane lane) {
@@ -17,7 +18,7 @@ struct Portable : Vectors<16> {
   }
 
   // Rounded once.
-  static Floats fma(Floats a, Floats b, Floats c) {
+  __attribute__((noinline)) static Floats fma(Floats a, Floats b, Floats c) {
     return each<Floats>([&](int i) { return __builtin_fmaf(a[i], b[i], c[i]); });
   }
   // Fused or not, whichever is faster.
@@ -27,12 +28,12 @@ struct Portable : Vectors<16> {
     return min(splat(1.f), max(splat(-1.f), a - b));
   }
   // Ties to even, for values up to 255. Any result below 1 will do for a negative value or a NaN.
-  static Ints round(Floats value) {
+  __attribute__((noinline)) static Ints round(Floats value) {
     return each<Ints>([&](int i) { return value[i] > 0 ? int32_t(__builtin_rintf(value[i])) : 0; });
   }
   static Ints widen(Codes codes) { return __builtin_convertvector(codes, Ints); }
   // Saturating.
-  static Codes pack(Ints value) {
+  __attribute__((noinline)) static Codes pack(Ints value) {
     return each<Codes>([&](int i) { return uint8_t(value[i] < 0 ? 0 : smaller(value[i], 255)); });
   }
   static Bytes pack(Ints a, Ints b, Ints c, Ints d) {

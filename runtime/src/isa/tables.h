@@ -36,8 +36,8 @@ void build_tables(const TableBuildArgs& shared) {
     if (kQuarterInputs == 2) {
       quarters += V::distance(V::template pick<kTurnInputs>(args.codes + at, inputs + 1), second_levels);
     }
-    store(tables, V::look_up(quarters, low) + V::look_up(quarters, high));
-    store(tables + V::kBytes, V::look_up(quarters, low + 8) + V::look_up(quarters, high + 8));
+    store(tables, V::add_entries(V::look_up(quarters, low), V::look_up(quarters, high)));
+    store(tables + V::kBytes, V::add_entries(V::look_up(quarters, low + 8), V::look_up(quarters, high + 8)));
   }
 }
 
@@ -56,7 +56,7 @@ struct ShuffleLoop {
                                    const uint8_t* weights) {
     const auto add = [&](int m, int n, Bytes tables, Bytes indices) __attribute__((always_inline)) {
       const Bytes terms = V::look_up(tables, indices);
-      acc[m][n] = V::pinned(kFirst ? terms : acc[m][n] + terms);
+      acc[m][n] = V::pinned(kFirst ? terms : V::add_entries(acc[m][n], terms));
     };
     // The shorter side of the tile stays in registers.
     if constexpr (N <= M) {

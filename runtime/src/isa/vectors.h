@@ -79,6 +79,7 @@ struct Vectors {
   static constexpr bool kPrefetchWeights = false;
   static constexpr bool kCheapParts = false;  // load_part and store_part are single instructions
   static constexpr bool kPairSteps = false;
+  static constexpr bool kFinishesTiles = true;  // in registers, which is worth its code
   // The sparse kernel's tile, and as many steps of it as stay in the first-level cache.
   static constexpr int kSparseVectors = 12;
   static constexpr int kSparseSteps = (24 << 10) / (kSparseVectors * kSize);
@@ -93,6 +94,8 @@ struct Vectors {
     for (int lane = 0; lane < kLanes; ++lane) found |= mask[lane];
     return found;
   }
+  // For a sum that fits in a byte.
+  static ADDERCTL_INLINE Bytes add_entries(Bytes a, Bytes b) { return a + b; }
   // A NaN in `b` comes through.
   static ADDERCTL_INLINE Floats min(Floats a, Floats b) { return a < b ? a : b; }
   static ADDERCTL_INLINE Floats max(Floats a, Floats b) { return a > b ? a : b; }
