@@ -4,6 +4,7 @@ import hashlib
 import os
 import stat
 import tempfile
+import unicodedata
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -42,7 +43,7 @@ def read_text(path: Path, most_bytes: int) -> str:
     content = path.read_text("utf-8-sig", errors="replace")
     if "\ufffd" in content or "\0" in content:
         raise InputError(f"{path} is not UTF-8 text: save it as UTF-8")
-    return content
+    return unicodedata.normalize("NFC", content)
 
 
 def file_sha256(path: Path) -> str:

@@ -55,6 +55,7 @@ def test_sizes(text):
         ("names.txt", "cat;crème brûlée;dog, small"),
         ("names.csv", 'id,name\n2,"dog, small"\n0,cat\n1,crème brûlée\n,\n'),
         ("names.csv", 'class_name\ncat\ncrème brûlée\n"dog, small"\n'),
+        ("names.csv", "Pets;;\n;;\nClassId;Count;Name\n0.0;5;cat\n1.0;7;cre\u0300me brûlée\n2.0;9;dog, small\n"),
         ("names.tsv", "cat\t0\ncrème brûlée\t1\ndog, small\t2\n"),
         ("names.json", '{"cat": 0, "dog, small": 2, "crème brûlée": 1}'),
         ("names.json", '["cat", "crème brûlée", "dog, small"]'),

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from adder_runtime.data.dataset import FolderDataset
 from adder_runtime.data.listing import picture_folders, walk_pictures
-from adder_runtime.data.names import ROLES, Role, role_of, words_of
+from adder_runtime.data.names import ROLES, Role, role_of, without_role
 from adder_runtime.data.picture_inputs import preprocess_of
 from adder_runtime.data.samples import Indices, Labels
 from adder_runtime.errors import InputError, MissingSplitError
@@ -89,8 +89,7 @@ def _pairs(folders: list[Path]) -> Folders:
     pictures: dict[Role | None, Path] = {}
     masks: dict[Role | None, Path] = {}
     for folder in folders:
-        words = words_of(folder.name).split()
-        role, rest = next(filter(None, map(role_of, words)), None), " ".join(w for w in words if not role_of(w))
+        role, rest = without_role(folder.name)
         for pattern, kind in ((_PICTURES, pictures), (_MASKS, masks)):
             if pattern.fullmatch(rest):
                 kind[role] = folder

@@ -10,6 +10,7 @@ from pathlib import Path
 
 from adder_runtime.data.names import is_numeral
 from adder_runtime.data.opening import open_dataset
+from adder_runtime.data.tables import plain_cell
 from adder_runtime.errors import InputError
 from adder_runtime.files import read_text
 
@@ -44,6 +45,8 @@ def _parse(content: str, source: str) -> list[str]:
         return _from_literal(content, source)
     lines = [line.strip() for line in content.splitlines() if line.strip(",; \t")]
     is_table = source.lower().endswith(".csv")
+    if is_table and (names := _from_columns(lines, source)):
+        return names
     if len(lines) == 1:
         lines, is_table = _cells(lines[0]), False
     headed = len(lines) > 2 and bool(_HEADER.fullmatch(lines[0]))
@@ -58,6 +61,22 @@ def _parse(content: str, source: str) -> list[str]:
     if headed and not is_table:
         raise InputError(f"{source} starts with {lines[0]!r}: remove it if it is a heading, or else number the names")
     return [_one_name(line, source, is_table) for line in lines[headed:]]
+
+
+def _from_columns(lines: list[str], source: str) -> list[str]:
+    """A table with headings, which may have a title above them and further columns. Empty for any other."""
+    rows = list(map(_cells, lines))
+    for start, header in enumerate(rows[:-2]):
+        headed = [place for place, cell in enumerate(header) if _HEADER.fullmatch(cell)]
+        if len(headed) < 2:
+            continue
+        columns = [[(*row, *[""] * len(header))[place] for row in rows[start + 1 :]] for place in headed]
+        pairs = [(column, list(map(plain_cell, column))) for column in columns]
+        numbers = [plain for _, plain in pairs if all(map(is_numeral, plain))]
+        names = [column for column, plain in pairs if plain not in numbers]
+        if len(numbers) == len(names) == 1:
+            return _in_order(list(zip(numbers[0], names[0], strict=True)), source)
+    return []
 
 
 def _are_labels(matches: list[re.Match[str]]) -> bool:

@@ -1,9 +1,10 @@
 """What the names of splits and classes mean, however people spell them."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import Literal
 
 from adder_runtime import class_lists
@@ -19,10 +20,13 @@ _ROLE_WORDS: dict[Role, str] = {
     "val": "val|valid|validate|validation|dev|eval|evaluation",
 }
 _FILLER = "( ?(sets?|data|datasets?|images?|imgs?|pictures|photos|files|split|dir|folder|labels?|[0-9]+))*"
-_CONTAINER = re.compile("(images?|imgs?|jpe?g|png|pictures|photos|data|files|all|part|batch)( ?(part|[0-9]+))*")
-_UNLABELLED = re.compile("unknown|unlabell?ed|(.* )?pred(ict|ictions?)?")
+_CONTAINER = re.compile(
+    "(images?|imgs?|jpe?g|png|pictures|photos|data ?(sets?)?|files|all|part|batch)( ?(part|[0-9]+))*"
+)
+_UNLABELLED = re.compile(f"(unlabell?ed|unsorted|(.* )?pred(ict|ictions?)?){_FILLER}")
 
 
+@functools.lru_cache(1024)  # a table repeats its splits on every row
 def role_of(name: str, *, prefixed: bool = True) -> Role | None:
     """The split that a name such as Training, test_set or val2017 stands for; if `prefixed`, seg_train too."""
     words, prefix = words_of(name), "(.* )?" if prefixed else ""
@@ -36,7 +40,19 @@ def is_container(name: str) -> bool:
 
 def says_no_class(name: str) -> bool:
     """Whether a folder's name, such as images or unknown, says nothing of what its pictures show."""
-    return is_container(name) or bool(_UNLABELLED.fullmatch(words_of(name)))
+    return is_container(name) or is_unlabelled(name) or words_of(name) == "unknown"
+
+
+def is_unlabelled(name: str) -> bool:
+    """Whether a folder is called unlabelled, to_predict or the like, as no class is."""
+    return bool(_UNLABELLED.fullmatch(words_of(name)))
+
+
+def without_role(name: str) -> tuple[Role | None, str]:
+    """The split that one word of `name` stands for, as in train_cats or testA, and the other words."""
+    words = words_of(name).split()
+    place, role = next(((n, role) for n, word in enumerate(words) if (role := role_of(word))), (len(words), None))
+    return role, " ".join(words[:place] + words[place + 1 :])
 
 
 def is_numeral(name: str) -> bool:
@@ -49,6 +65,15 @@ def loosely(name: str) -> str:
     if re.fullmatch("-?[0-9]{1,18}", plain):
         return str(int(plain))
     return re.sub(r"[\s_/:-]+", " ", plain).strip() or plain
+
+
+def usual_spellings(labels: Collection[str]) -> dict[str, str]:
+    """Typed "Cat" and "cat" are one class, where the letters "A" and "a" are two."""
+    counts = Counter(labels)
+    usual: dict[str, str] = {}
+    for label in sorted(counts, key=lambda label: (-counts[label], label.swapcase())):
+        usual.setdefault(loosely(label), label)
+    return {label: label if len(label) == 1 and label.isalpha() else usual[loosely(label)] for label in counts}
 
 
 def numbers_by_name(names: Sequence[str], known: Sequence[str]) -> list[int]:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from adder_runtime.data import arrays, digits, downloads, folders, masks, published
+from adder_runtime.data import arrays, digits, downloads, folders, masks, published, split_folders
 from adder_runtime.data.arrays import ArrayFile
 from adder_runtime.data.dataset import Dataset
 from adder_runtime.data.listing import picture_folders, subfolders, walk_pictures
@@ -83,7 +83,7 @@ def locate(data: StrPath, split: Split, known: Sequence[str], need_labels: bool,
         folder, read = found[kind]
         return replace(read(folder, split), source=f"the {split} split of {kind}, in {folder}")
     if files := arrays.find(root):
-        if splits := folders.split_folders(root, []):
+        if splits := split_folders.find(root, []):
             raise _several(root, [*files.values(), *splits.values()])
         return arrays.in_folder(root, files, split)
     if with_masks := masks.find(folders.unwrap(root, known)):
