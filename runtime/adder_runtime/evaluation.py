@@ -1,4 +1,4 @@
-"""Running models over samples and scoring them, in one pass that holds two batches at a time."""
+"""Running models over samples and scoring them, in one pass that holds a few batches at a time."""
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -10,12 +10,11 @@ from adder_runtime.data.feeding import read_ahead
 from adder_runtime.data.samples import Indices, Labels, Samples, in_batches
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.metadata import ModelInfo
+from adder_runtime.scoring.choice import metric_for
 from adder_runtime.scoring.classes import Score
-from adder_runtime.scoring.masks import MeanIoU
 from adder_runtime.scoring.metric import Array, Metric, Sample
 from adder_runtime.scoring.output_error import OutputError
 from adder_runtime.scoring.own_metric import MetricFunction, OwnMetric
-from adder_runtime.scoring.regression import Regression, in_shape_of
 from adder_runtime.signature import Arrays, Runnable
 
 
@@ -70,7 +69,7 @@ def evaluate(
         return chosen, samples.feeds(chosen, models), [samples.expected(chosen, model) for model in models]
 
     evaluations: list[Evaluation] = []
-    for chosen, feeds, expected in read_ahead(read, in_batches(indices, step)):
+    for chosen, feeds, expected in read_ahead(read, in_batches(indices, step), samples.reading_threads(step)):
         outputs = [_run(model, feed) for model, feed in zip(models, feeds, strict=True)]
         firsts = [next(iter(by_name.values())) for by_name in outputs]
         if not evaluations:
@@ -84,7 +83,7 @@ def evaluate(
             evaluations[0].errors = [OutputError() for _ in models[1:]]
         for one, first, wanted in zip(evaluations, firsts, expected, strict=True):
             if one.classes:
-                one.classes.add(first, chosen)
+                one.classes.add(first)
                 wanted = one.samples.labels[chosen] if samples.labelled else wanted
             elif one.metric and wanted is not None:
                 one.metric.add(first, wanted)
@@ -134,15 +133,16 @@ def _begin(
     is_row = by_sample and all(side == 1 for side in output.shape[2:])
     width = int(np.prod(output.shape[1:]))
     two_classes = width == 1 and samples.labelled and samples.num_classes == 2
-    if is_row and (two_classes or (width > 1 and (samples.labelled or expected is None))):
-        classes = max(width, 2)
+    gives_the_class = width == 1 and samples.labelled and output.dtype.kind != "f"
+    if is_row and (two_classes or gives_the_class or (width > 1 and (samples.labelled or expected is None))):
+        classes = len(named.class_names or range(samples.num_classes)) if gives_the_class else max(width, 2)
         if model.info.class_names and len(model.info.class_names) != classes:
             raise InputError(f"the model has {classes} outputs but {len(model.info.class_names)} class names")
         matched = match_classes(samples, named, classes) if samples.labelled else samples
-        score = Score(matched.labels[np.asarray(indices)])
+        score = Score(matched.labels[np.asarray(indices)], classes)
         return replace(evaluation, samples=matched, classes=score, metric=score if samples.labelled else None)
     if expected is not None and by_sample and not samples.class_names:
-        evaluation.metric = _metric_for(output, expected)
+        evaluation.metric = metric_for(output, expected)
     if expected is not None and not (evaluation.metric or function):
         if is_row and expected.ndim == 1 and width > 1:
             raise InputError(
@@ -153,19 +153,6 @@ def _begin(
             f"by labels of shape {list(expected.shape[1:])}: give a --metric of your own, or data without labels"
         )
     return evaluation
-
-
-def _metric_for(output: Array, expected: Array) -> Metric | None:
-    sides = expected.shape[2:] if expected.ndim == output.ndim and expected.shape[1:2] == (1,) else expected.shape[1:]
-    whole = expected.dtype.kind in "biu" or bool((expected % 1 == 0).all())
-    if sides and whole:
-        if output.dtype.kind in "bi" and output.shape[1:] == sides:
-            return MeanIoU(None)
-        if output.ndim == len(sides) + 2:
-            axis = -1 if output.shape[1:-1] == sides != output.shape[2:] else 1
-            if output.shape[axis] > 1 or (len(np.unique(expected)) <= 3 and np.isin(expected, (0, 1, 255)).all()):
-                return MeanIoU(axis)
-    return None if in_shape_of(output, expected) is None else Regression(output.shape[1:])
 
 
 def _check_class_counts(outputs: Sequence[Array]) -> None:

@@ -82,10 +82,10 @@ class Preprocess:
 
     def fit_mask(self, mask: NDArray[Any]) -> NDArray[Any]:
         """A class for each pixel, cropped like its picture. Each new pixel takes the class under its centre."""
-        left, top = self._margins(*mask.shape)
+        left, top = self._margins(*mask.shape[:2])
         rows, columns = (
             (margin + (np.arange(new) + 0.5) * (old - 2 * margin) / new).astype(np.intp)
-            for margin, old, new in zip((top, left), mask.shape, self.size, strict=True)
+            for margin, old, new in zip((top, left), mask.shape[:2], self.size, strict=True)
         )
         fitted: NDArray[Any] = mask[np.ix_(rows, columns)]
         return fitted

@@ -7,11 +7,12 @@ from adder_runtime.data.samples import Indices, Samples
 from adder_runtime.errors import InputError
 from adder_runtime.evaluation import Evaluation, evaluate
 from adder_runtime.scoring.classes import Disagreement
+from adder_runtime.scoring.metric import SummedMetric
 from adder_runtime.scoring.own_metric import MetricFunction
 from adder_runtime.signature import Runnable
 
 MAX_DROP = {"top1": 1.0, "mean_iou": 1.0, "psnr": 0.5}  # in points, and decibels
-DECISIVE_DROP = 5.0  # points of top-1 that the samples must rule out
+DECISIVE = 5  # the samples must rule out a drop of this many times the usual limit
 MAX_OUTPUT_ERROR = 10.0  # percent
 SAME_MODEL_ERROR = 1.0  # percent; between processors, float sums differ and a near tie may fall the other way
 DEVICE_CLASSIFIER_ERROR = 5.0  # percent; a classifier's answers are compared too
@@ -145,16 +146,16 @@ def _check_comparison(
 ) -> Iterator[str]:
     if thresholds.max_drop is not None:
         _needed(result.drop, "--max-drop", "labels")
-    errors, answers = dict(result.output_errors), _disagreement(ours, other)
+    errors = dict(result.output_errors)
     if result.drop is not None and result.max_drop is not None:
         name, unit = _NAMES[_judged_by(ours)]
         unsure = is_reference and thresholds.max_drop is None and next(iter(errors.values())) > SAME_MODEL_ERROR
         if result.drop > result.max_drop:
             yield f"{name} dropped {result.drop:.2f} {unit}, more than the {result.max_drop:.2f} allowed"
-        elif unsure and answers and answers.worst_drop > DECISIVE_DROP:
+        elif unsure and (worst := _worst_drop(result.drop, ours, other)) > DECISIVE * MAX_DROP[_judged_by(ours)]:
             yield (
-                f"too few {ours.samples.noun} to tell: on {answers.samples}, the model could still be "
-                f"{min(answers.worst_drop, 100):.0f} points worse than the reference. Give more, or set --max-drop"
+                f"too few {ours.samples.noun} to tell: on {result.samples}, the model could still be "
+                f"{min(worst, 100):.0f} {unit} worse than the reference. Give more, or set --max-drop"
             )
     least = thresholds.min_agreement
     if least is not None and _needed(result.agreement, "--min-agreement", "a classifier") < least:
@@ -165,6 +166,15 @@ def _check_comparison(
         if ours.metric:  # the labels judge the first output, so the reference may be quite another network
             del errors[next(iter(errors))]
         yield from _too_far(errors, MAX_OUTPUT_ERROR, "the model's", "the reference's")
+
+
+def _worst_drop(drop: float, ours: Evaluation, other: Evaluation) -> float:
+    """The largest true drop that the samples leave likely."""
+    if answers := _disagreement(ours, other):
+        return answers.worst_drop
+    assert isinstance(ours.metric, SummedMetric)
+    assert isinstance(other.metric, SummedMetric)
+    return drop + ours.metric.reach_of_gap(other.metric, _judged_by(ours))
 
 
 def _too_far(errors: dict[str, float], allowed: float, ours: str, theirs: str) -> list[str]:

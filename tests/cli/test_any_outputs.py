@@ -9,7 +9,7 @@ import pytest
 from PIL import Image
 from toys import COLOURS, PREPROCESS
 
-from adder_runtime import ModelInfo
+from adder_runtime import ModelInfo, Preprocess
 
 SIGNALS = np.random.default_rng(0).standard_normal((300, 3, 50)).astype(np.float32)
 
@@ -71,6 +71,32 @@ def test_one_score_stands_for_two_classes(validate):
     assert validate("model.onnx --data data.npz").json["top1"] == 80
 
 
+def test_a_model_that_gives_the_class_itself(validate):
+    graph = "m = ReduceMean <axes = [2], keepdims = 0> (x) y = ArgMax <axis = 1, keepdims = 0> (m)"
+    write("model.onnx", f"(float[N, 3, 50] x) => (int64[N] y) {{ {graph} }}")
+    np.savez("data.npz", x=SIGNALS, y=(SIGNALS.mean(2).argmax(1) + (np.arange(300) < 30)) % 3)
+    assert validate("model.onnx --data data.npz --report page.html").json["top1"] == 90
+
+
+def test_pictures_saved_as_bytes_are_targets_for_outputs_from_0_to_1(validate):
+    pictures = np.random.default_rng(0).integers(0, 256, (9, 8, 8, 3), np.uint8)
+    np.savez("data.npz", x=pictures, y=pictures)
+    for gain in (0.9, 0.9 * 255):
+        write_scaler("model.onnx", gain, "N, 3, 8, 8", ModelInfo(Preprocess((0,) * 3, (1,) * 3, (8, 8))))
+        each = -10 * np.log10(np.square(0.1 * pictures / 255).mean((1, 2, 3)))
+        assert validate("model.onnx --data data.npz").json["psnr"] == pytest.approx(each.mean(), rel=1e-5)
+
+
+@pytest.mark.parametrize(("count", "status"), [(1, 1), (3, 1), (300, 0)])
+def test_too_few_targets_to_tell_do_not_pass(validate, count, status):
+    write_scaler("model.onnx", 1.1)
+    write_scaler("other.onnx", 0.9)
+    gains = 1 + 0.08 * np.resize([0, 1, -1], 300).reshape(-1, 1, 1)  # each model is the better one on some
+    np.savez("data.npz", x=np.ones_like(SIGNALS)[:count], y=(gains * np.ones_like(SIGNALS))[:count])
+    done = validate("model.onnx --data data.npz --reference other.onnx")
+    assert (done.status, "too few samples to tell" in done.err) == (status, bool(status))
+
+
 def test_prepared_pictures_go_in_as_they_are(validate):
     write_scaler("model.onnx", 1.0, "N, 3, 8, 8", ModelInfo(PREPROCESS))
     prepared = SIGNALS.ravel()[:1920].reshape(10, 3, 8, 8)
@@ -89,7 +115,7 @@ def test_psnr_of_pictures_is_the_mean_of_their_own(validate, peak):
     done = validate("model.onnx --data data.npz --reference better.onnx --report page.html")
     each = 10 * np.log10(peak**2 / np.square(0.1 * pictures).mean((1, 2, 3)))
     assert (done.json["psnr"], done.json["mean_error"]) == pytest.approx((each.mean(), 0.1 * pictures.mean()), rel=1e-5)
-    assert np.diff(done.json["interval"]) == pytest.approx(2 * 1.96 * each.std(ddof=1) / np.sqrt(40), rel=1e-4)
+    assert np.diff(done.json["interval"]) == pytest.approx(2 * 2.023 * each.std(ddof=1) / np.sqrt(40), rel=1e-3)
     assert done.status == 1 and "PSNR dropped 6.02 dB" in done.err
     assert f"#{each.argmin()}" in Path("page.html").read_text()
 
@@ -130,6 +156,23 @@ def test_mean_iou_of_the_part_that_the_model_sees(validate, pictures, masks):
     for data in ("data", "data.npz"):
         assert validate(f"model.onnx --data {data} --report page.html").json["mean_iou"] == (100 + 50 + 0) / 3
     assert "IoU 50.0%" in Path("page.html").read_text()
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        lambda masks: masks.astype(np.float32),
+        lambda masks: masks[:, None],
+        lambda masks: masks[..., None],
+        lambda masks: np.eye(3)[masks],
+        lambda masks: np.eye(3, dtype=bool)[masks].transpose(0, 3, 1, 2),
+    ],
+)
+def test_masks_in_the_forms_that_frameworks_use(validate, form):
+    write_scaler("model.onnx", 1.0, "N, 3, 8, 8", ModelInfo(PREPROCESS))
+    pixels, mask = write_masked("data/images/{}.png", "data/masks/{}.png")
+    np.savez("data.npz", x=[pixels], y=form(mask[None, [-1] * 16]))
+    assert validate("model.onnx --data data.npz").json["mean_iou"] == (100 + 50 + 0) / 3
 
 
 def test_black_and_white_masks_for_one_channel(validate):

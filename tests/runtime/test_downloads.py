@@ -67,24 +67,28 @@ def test_a_failed_download_leaves_no_dataset_and_can_be_repeated(served, cache, 
     assert open_dataset("mnist", "test").labels.tolist() == LABELS
 
 
-def test_a_cut_download_goes_on_where_it_stopped_and_shows_progress(served, monkeypatch):
+@pytest.mark.parametrize("outage", [False, True])
+def test_a_cut_download_goes_on_where_it_stopped_and_shows_progress(served, monkeypatch, outage):
     content, asked = (served / "cifar10" / "cifar-10-binary.tar.gz").read_bytes(), []
 
     def half_then_the_rest(handler):
         asked.append(handler.headers["Range"])
+        if outage and len(asked) == 2:
+            return handler.send_error(503)
         start = int(asked[-1][6:-1]) if asked[-1] else 0
         handler.send_response(206 if start else 200)
         handler.send_header("Content-Length", len(content) - start)
         handler.end_headers()
-        handler.wfile.write(content[start:] if start else content[: 2**14])
+        return handler.wfile.write(content[start:] if start else content[: 2**14])
 
     monkeypatch.setattr(http.server.SimpleHTTPRequestHandler, "do_GET", half_then_the_rest)
     monkeypatch.setattr(downloads, "PROGRESS_SECONDS", 0)
-    with pytest.raises(InputError, match="again to go on"):
-        open_dataset("cifar10", "test")
+    if outage:
+        with pytest.raises(InputError, match="again to go on"):
+            open_dataset("cifar10", "test")
     notes = []
     assert open_dataset("cifar10", "test", notify=notes.append).labels.tolist() == LABELS
-    assert asked == [None, "bytes=16384-"] and "cifar-10-binary.tar.gz: " in notes[1]
+    assert asked == [None] + ["bytes=16384-"] * (1 + outage) and " kB of " in notes[1]
 
 
 def test_a_second_host_steps_in(served, monkeypatch):

@@ -35,10 +35,20 @@ def validated(model, count=200, **options):
 
 
 def test_top1_and_top5_by_hand():
-    score = Score(np.array([0, 4, 5, 6]))
-    score.add(np.array([[6, 5, 4, 3, 2, 1, 0]] * 3), range(3))
-    score.add(np.zeros((1, 7, 1, 1)), range(1))  # a collapsed model gets no credit for a tie
+    score = Score(np.array([0, 4, 5, 6]), 7)
+    score.add(np.array([[6, 5, 4, 3, 2, 1, 0]] * 3))
+    score.add(np.zeros((1, 7, 1, 1)))  # a collapsed model gets no credit for a tie
     assert score.figures == {"top1": 25, "top5": 50}
+
+
+@pytest.mark.parametrize(
+    ("answers", "right"), [([0.3, -2.0, 0.9], [1, 0, 1]), ([0.3, 0.0, 0.9], [0, 0, 1]), ([1, 0, 1], [1, 0, 1])]
+)
+def test_one_number_a_sample_is_read_alike_in_every_batch(answers, right):
+    score = Score(np.array(right), 2)
+    for answer in answers:
+        score.add(np.array([answer]))
+    assert score.value == 100
 
 
 def test_agreement_and_drop_by_hand():
@@ -92,7 +102,7 @@ def test_few_pictures_do_for_the_same_model_or_a_stated_limit():
 
 def test_nan_is_no_answer():
     with pytest.raises(CheckError, match="NaN"):
-        Score(np.array([0])).add(np.array([[np.nan, 0]]), range(1))
+        Score(np.array([0]), 2).add(np.array([[np.nan, 0]]))
 
 
 def test_ten_times_the_pictures_take_no_more_memory_than_their_answers(tmp_path):

@@ -112,9 +112,11 @@ class StoredPictures(Dataset):
     def expected(self, indices: Indices, model: Runnable) -> NDArray[Any] | None:
         """A mask is cropped and resized along with its picture."""
         targets = super().expected(indices, model)
-        if targets is None or targets.dtype.kind not in "biu" or targets.shape[1:] != self.rows.shape[:2]:
+        if targets is None or self.rows.shape[:2] not in (targets.shape[1:3], targets.shape[2:]):
             return targets
-        return np.stack([model.info.require_preprocess().fit_mask(mask) for mask in targets])
+        channels = -1 if targets.shape[1:3] == self.rows.shape[:2] else 1
+        fitted = [preprocess_of(model).fit_mask(mask) for mask in np.moveaxis(targets, channels, -1)]
+        return np.moveaxis(np.stack(fitted), -1, channels)
 
     def digests(self) -> Digests:
         batches = in_batches(range(len(self)), max(BATCH_VALUES // math.prod(self.rows.shape), 1))
@@ -143,6 +145,9 @@ class FolderDataset(Dataset):
 
     def images(self, indices: Indices, preprocess: Preprocess) -> Pixels:
         return read_fitted([self.path(index) for index in indices], preprocess)
+
+    def reading_threads(self, batch_size: int) -> int:
+        return max(DECODING_THREADS // batch_size, 1)
 
     def digests(self) -> Digests:
         """Of the decoded pixels, so that a copy in another format or with other tags is still known."""

@@ -111,7 +111,7 @@ def _fetch(urls: list[str], sha256: str, path: Path, notify: Callable[[str], Non
         if problem:
             notify(f"{problem}. Trying {url}")
         try:
-            _append_the_rest(url, path, notify)
+            _append_while_it_grows(url, path, notify)
         except OSError as error:
             problem = f"cannot download {url}: {error}"
             continue
@@ -125,10 +125,25 @@ def _fetch(urls: list[str], sha256: str, path: Path, notify: Callable[[str], Non
     )
 
 
+def _append_while_it_grows(url: str, path: Path, notify: Callable[[str], None]) -> None:
+    """A slow host cuts long connections, and is asked again for as long as that gains anything."""
+    while True:
+        before = _size(path)
+        try:
+            return _append_the_rest(url, path, notify)
+        except OSError:
+            if _size(path) <= before:
+                raise
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.exists() else 0
+
+
 def _append_the_rest(url: str, path: Path, notify: Callable[[str], None]) -> None:
     import requests
 
-    start = path.stat().st_size if path.exists() else 0
+    start = _size(path)
     headers = {"Accept-Encoding": "identity"} | ({"Range": f"bytes={start}-"} if start else {})
     with requests.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
         if response.status_code == requests.codes.range_not_satisfiable:

@@ -67,6 +67,10 @@ class Samples(ABC):
     def batch_size(self, model: Runnable) -> int:
         """How many samples to feed at a time."""
 
+    def reading_threads(self, batch_size: int) -> int:
+        """How many batches to read at once."""
+        return 1
+
     @abstractmethod
     def digests(self) -> Digests:
         """For each sample, a number that depends only on its content."""

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from adder_runtime.classify import probabilities, to_scores
 from adder_runtime.data.samples import Labels
+from adder_runtime.errors import InputError
 from adder_runtime.intervals import wilson_interval
 from adder_runtime.scoring.metric import Array, Metric
 
@@ -17,22 +18,37 @@ class Score(Metric):
 
     key, name, unit = "top1", "top-1", "%"
 
-    def __init__(self, labels: Labels) -> None:
+    def __init__(self, labels: Labels, classes: int) -> None:
         super().__init__()
-        self.labels = labels
+        self.labels, self.classes = labels, classes
         self.predictions = np.zeros(len(labels), np.int32)
         self.confidences = np.zeros(len(labels), np.float32)
-        self.classes = 0
         self._in_top5 = 0
 
-    def add(self, output: Array, expected: Array) -> None:
-        scores = to_scores(with_both_classes(output), len(expected))
-        span = slice(self.samples, self.samples + len(expected))
+    def add(self, output: Array, expected: Array | None = None) -> None:
+        """`output` has a score for each class, or one score for the second of two, or the class's number."""
+        span = slice(self.samples, self.samples + len(output))
+        self.samples = span.stop
+        if output.size > len(output):
+            self._rank(output, span)
+        elif output.dtype.kind != "f":
+            if not 0 <= output.min() <= output.max() < self.classes:
+                raise InputError(
+                    f"the model gives classes outside 0 to {self.classes - 1}: name them with --class-names"
+                )
+            self._rank(output.reshape(-1, 1) == np.arange(self.classes), span)
+        else:  # only all of them together show whether they are probabilities
+            self.confidences[span] = output.ravel()
+            if self.samples == len(self.labels):
+                self._rank(with_both_classes(self.confidences), slice(0, self.samples))
+
+    def _rank(self, output: Array, span: slice) -> None:
+        scores, labels = to_scores(output, len(output)), self.labels[span]
         self.predictions[span] = scores.argmax(1)
         self.confidences[span] = probabilities(scores).max(1)
-        self._in_top5 += int((np.argsort(-scores, kind="stable")[:, :5] == self.labels[span, None]).sum())
-        self.classes = scores.shape[1]
-        self.samples += len(expected)
+        own = scores[np.arange(len(scores)), labels][:, None]
+        ahead = (scores > own) | ((scores == own) & (np.arange(self.classes) < labels[:, None]))
+        self._in_top5 += int((ahead.sum(1) < (1 if output.dtype == bool else 5)).sum())
 
     @property
     def correct(self) -> NDArray[np.bool_]:

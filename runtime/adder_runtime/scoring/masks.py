@@ -27,7 +27,14 @@ class MeanIoU(SummedMetric):
         else:
             scores = with_both_classes(np.moveaxis(output, self._class_axis, 1))
             guess, classes = scores.argmax(1), scores.shape[1]
-        truth = self._classes_of(expected[:, 0] if expected.ndim > guess.ndim else expected, classes)
+        if self._class_axis is None:
+            guess, expected = (
+                one.reshape(len(one), *np.atleast_1d(np.squeeze(one[0])).shape) for one in (guess, expected)
+            )
+        masks = without_class_axis(expected) if expected.ndim > guess.ndim else expected
+        if masks.ndim != guess.ndim:
+            raise InputError("some masks mark one class for each pixel, and others do not")
+        truth = self._classes_of(masks, classes)
         for axis in range(1, truth.ndim):  # a coarser output is enlarged to the mask
             if guess.shape[axis] != truth.shape[axis]:
                 centres = (np.arange(truth.shape[axis]) + 0.5) * guess.shape[axis] / truth.shape[axis]
@@ -64,6 +71,18 @@ class MeanIoU(SummedMetric):
 
     def _figures_of(self, sums: Array, samples: int) -> dict[str, float]:
         return {self.key: _mean_iou(sums)}
+
+
+def without_class_axis(masks: Array) -> Array:
+    """Masks that have one channel, first or last, or a one-hot channel for each class. Any others stay as they are."""
+    for axis in (1, -1):
+        if masks.shape[axis] == 1:
+            return masks.squeeze(axis)
+    for axis in (1, -1):
+        if masks.min() == 0 and masks.max() == 1 and (masks.sum(axis) == 1).all():
+            numbers: Array = masks.argmax(axis)
+            return numbers
+    return masks
 
 
 def _mean_iou(sums: Array) -> float:

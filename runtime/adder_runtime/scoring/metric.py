@@ -108,19 +108,27 @@ class SummedMetric(Metric):
 
     @property
     def interval(self) -> tuple[float, float]:
-        """By the jackknife: the figure is worked out again without each group in turn."""
+        reach = _reach(self._without_each_group())
+        return self.value - reach, self.value + reach
+
+    def reach_of_gap(self, other: "SummedMetric", key: str) -> float:
+        """How far the true gap to another model may lie from the one on these samples, with 95% confidence."""
+        return _reach(self._without_each_group(key) - other._without_each_group(key))
+
+    def _without_each_group(self, key: str | None = None) -> Array:
         assert self._sums is not None
-        groups, total = min(self.samples, GROUPS), self._sums.sum(0)
-        if groups < 2:
-            return -math.inf, math.inf
-        without = [
-            self._figures_of(total - self._sums[group], self.samples - len(range(group, self.samples, GROUPS)))[
-                self.key
-            ]
-            for group in range(groups)
-        ]
-        spread = Z_95 * math.sqrt((groups - 1) * np.var(without))
-        return self.value - spread, self.value + spread
+        total, groups = self._sums.sum(0), range(min(self.samples, GROUPS) if self.samples > 1 else 0)
+        rest = ((total - self._sums[group], self.samples - len(range(group, self.samples, GROUPS))) for group in groups)
+        return np.array([self._figures_of(sums, samples)[key or self.key] for sums, samples in rest])
+
+
+def _reach(without_each_group: Array) -> float:
+    """By the jackknife. Few groups widen it as Student's t does, here by the first terms of its series."""
+    freedom = len(without_each_group) - 1
+    if freedom < 1:
+        return math.inf
+    widening = (Z_95**2 + 1) / (4 * freedom) + (5 * Z_95**4 + 16 * Z_95**2 + 3) / (96 * freedom**2)
+    return Z_95 * (1 + widening) * math.sqrt(freedom * np.var(without_each_group))
 
 
 def flat(values: Array) -> Array:

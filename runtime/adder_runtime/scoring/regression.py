@@ -25,12 +25,15 @@ class Regression(SummedMetric):
             ("psnr", "PSNR", " dB") if self.form == "picture" else ("mean_error", "mean error", "")
         )
         self._low, self._high = math.inf, -math.inf
+        self._white: int | None = None
 
     def add(self, output: Array, expected: Array) -> None:
         shaped = in_shape_of(output, expected)
         if shaped is None or not np.isfinite(shaped).all():
             raise InputError("the targets hold NaN or infinity, or do not have the output's shape")
-        expected = shaped
+        if self._white is None and shaped.any():
+            self._white = _white(output, shaped) if self.form == "picture" else 1
+        expected = shaped / np.float32(self._white) if self._white == 255 else shaped
         if self._channels_last:
             output, expected = (np.moveaxis(one, -1, 1) for one in (output, expected))
         errors = flat(output).astype(np.float64) - flat(expected)
@@ -52,6 +55,12 @@ class Regression(SummedMetric):
         absolute, squared, logarithm = (sums / samples).tolist()
         noise = logarithm if self.form == "picture" else math.log10(max(squared, _LEAST_SQUARED_ERROR))
         return {"psnr": 20 * math.log10(self.peak) - 10 * noise, "mean_error": absolute}
+
+
+def _white(output: Array, expected: Array) -> int:
+    """What to divide targets by: pictures are saved as bytes, and most networks give them from 0 to 1."""
+    level, saved = float(np.abs(output).mean()), float(expected.mean())
+    return 255 if expected.dtype == np.uint8 and output.dtype.kind == "f" and level < saved / 16 else 1
 
 
 def in_shape_of(output: Array, expected: Array) -> Array | None:
