@@ -9,9 +9,20 @@ import onnx
 import onnx_ir as ir
 
 from adder_export import frames
-from adder_export.operators import DOMAIN, FIT_FRAME, OPERATORS, QUANTIZE_PLANES, Ending, Kind, Operator
-
-OPSET = 18
+from adder_export.operators import (
+    BYTE_SHUFFLE,
+    CHANNEL_GATE,
+    CURVE_DEGREE,
+    DOMAIN,
+    FIT_FRAME,
+    FLOAT_SHUFFLE,
+    OPERATORS,
+    OPSET,
+    QUANTIZE_PLANES,
+    Ending,
+    Kind,
+    Operator,
+)
 
 _FLOAT, _UINT8, _DOUBLE = (f"Cast<to={to}>" for to in (1, 2, 11))
 
@@ -202,6 +213,45 @@ _CLAMP = """
     Y = Clip(with_b, low, high)
 """
 
+_SLOPES = """
+    negative = Less(with_b, nought)
+    sloped = Mul(with_b, activation)
+    active = Where(negative, sloped, with_b)
+"""
+
+_SHUFFLE = """
+    block = Constant<value_ints: ints = @block>()
+    crop = Constant<value_ints: ints = @crop>()
+    outer = Constant<value_int: int = @channels_outer>()
+    depth = Shape<start=3>(X)
+    cells = ReduceProd(block)
+    channels = Div(depth, cells)
+    count = Squeeze(depth)
+    numbers = Range(zero, count, one)
+    cell = Div(numbers, channels)
+    channel = Mod(numbers, channels)
+    channel_start = Mul(channel, cells)
+    scattered = Add(channel_start, cell)
+    is_outer = Greater(outer, zero)
+    order = Where(is_outer, scattered, numbers)
+    by_cell = Gather<axis=3>(X, order)
+    block_rows, block_columns = Split<num_outputs=2>(block)
+    run = Mul(block_columns, channels)
+    pixels = Shape<end=3>(X)
+    split = Concat<axis=0>(pixels, block_rows, run)
+    by_row = Reshape<allowzero=1>(by_cell, split)
+    interleaved = Transpose<perm=[0, 1, 3, 2, 4]>(by_row)
+    batch = Shape<end=1>(X)
+    sides = Shape<start=1, end=3>(X)
+    grown = Mul(sides, block)
+    joined = Concat<axis=0>(batch, grown, channels)
+    whole = Reshape<allowzero=1>(interleaved, joined)
+    starts, margins = Split<num_outputs=2>(crop)
+    ends = Sub(grown, margins)
+    axes = Constant<value_ints=[1, 2]>()
+    Y = Slice(whole, starts, ends, axes)
+"""
+
 
 def _fused_multiply_add(result: str, a: str, b: str, c: str) -> str:
     """A product of floats is exact in a double."""
@@ -220,6 +270,21 @@ def _to_bytes(result: str, value: str) -> str:
         {result}_rounded = Round({result}_clipped)
         {result} = {_UINT8}({result}_rounded)
     """
+
+
+def _curve() -> str:
+    """Horner's rule."""
+    powers = ", ".join(f"c{power}" for power in range(1, CURVE_DEGREE + 1))
+    text = f"""
+        limit, {powers} = Split<num_outputs={CURVE_DEGREE + 1}>(activation)
+        size_of_sum = Abs(with_b)
+        t = Min(size_of_sum, limit)
+        c0 = Relu(with_b)
+        p{CURVE_DEGREE} = Identity(c{CURVE_DEGREE})
+    """
+    for power in reversed(range(CURVE_DEGREE)):
+        text += _fused_multiply_add(f"p{power}" if power else "active", f"p{power + 1}", "t", f"c{power}")
+    return text
 
 
 def _sums(operator: Operator) -> str:
@@ -244,8 +309,13 @@ def _outputs(operator: Operator) -> str:
         + _fused_multiply_add("with_b", "B", "b_weight", "with_a")
     )
     if operator.ending is Ending.BRANCH:
-        text += _fused_multiply_add("branch", "sums", "branch_scale", "branch_bias")
+        text += _fused_multiply_add("branch", "sums", "second_scale", "second_bias")
         text += _to_bytes("Z", "branch") if operator.byte_output else "Z = Identity(branch)"
+    if operator.ending is Ending.CEILING:
+        return text + "capped = Min(with_b, activation)" + _to_bytes("Y", "capped")
+    if operator.ending.activates:
+        text += _SLOPES if operator.ending is Ending.SLOPES else _curve()
+        return text + _fused_multiply_add("code", "active", "second_scale", "second_bias") + _to_bytes("Y", "code")
     return text + (_to_bytes("Y", "with_b") if operator.byte_output else _CLAMP)
 
 
@@ -274,8 +344,28 @@ def _quantize_planes_body() -> ir.Function:
     return function(QUANTIZE_PLANES, [], ["X", "coefficients"], ["Y"], text)
 
 
+def _gate_body() -> ir.Function:
+    text = """
+        scale, offset, bias = Split<num_outputs=3>(coefficients)
+        codes = Cast<to=7>(G)
+        gate = Gather(gates, codes)
+        factor = Mul(gate, scale)
+    """
+    text += _fused_multiply_add("shift", "gate", "offset", "bias") + _fused_multiply_add(
+        "gated", "X", "factor", "shift"
+    )
+    return function(CHANNEL_GATE, [], ["X", "G", "coefficients", "gates"], ["Y"], text + _to_bytes("Y", "gated"))
+
+
+def _shuffle_body(name: str) -> ir.Function:
+    return function(name, ["block", "crop", "channels_outer"], ["X"], ["Y"], _SHUFFLE)
+
+
 PLAIN: dict[str, Callable[[], ir.Function]] = {
     QUANTIZE_PLANES: _quantize_planes_body,
+    CHANNEL_GATE: _gate_body,
+    FLOAT_SHUFFLE: lambda: _shuffle_body(FLOAT_SHUFFLE),
+    BYTE_SHUFFLE: lambda: _shuffle_body(BYTE_SHUFFLE),
     FIT_FRAME: lambda: function(FIT_FRAME, frames.ATTRIBUTES, ["X"], ["Y"], frames.BODY),
 }
 

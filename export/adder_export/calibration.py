@@ -11,9 +11,10 @@ import onnx_ir as ir
 
 from adder_export.expectations import implied_range
 from adder_export.graph import is_standard, layer_of, layers, operands
-from adder_export.grids import TOP_CODE, Range, moved_inputs, moves_codes
+from adder_export.grids import TOP_CODE, Range
 from adder_export.layer import NO_CLAMP, Array, Layer
 from adder_export.running import open_session, run, run_layer
+from adder_export.steps import Activate, Move, find_steps
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 
@@ -58,7 +59,8 @@ class Calibration:
         share = KEPT_BYTES // len(set(self._sampled.values()))
         self._samples = {value: Reservoir[Array](share) for value in self._sampled.values()}
         touched = [value for node, _ in layers(graph) for value in (*operands(node), *node.outputs)]
-        touched += [value for node in graph if moves_codes(node) for value in (*moved_inputs(node), *node.outputs)]
+        self.steps = find_steps(graph)
+        touched += [value for step in self.steps.values() for value in (*step.inputs, *step.outputs)]
         watched = [value for value in dict.fromkeys(touched) if value.dtype == ir.DataType.FLOAT]
         session = open_session(model, watched)
 
@@ -154,19 +156,31 @@ class Calibration:
     def _widen(self, info: ModelInfo) -> None:
         """Real data goes beyond what few samples, or dim ones, show."""
         for value, seen in self.ranges.items():
-            layer = layer_of(value.producer()) if value.index() == 0 else None
+            layer, step = _source_layer(value), self.steps.get(value.producer())  # type: ignore[arg-type]
             if pixels := self._pixel_range(value, layer, info):
                 self.ranges[value] = seen | pixels
                 continue
-            implied = layer and implied_range(layer)
+            if isinstance(step, Activate):
+                implied = implied_range(_source_layer(step.inputs[0]), step.activation)
+            else:
+                implied = implied_range(layer)
             margin = min(2 / self.count, 0.25) if implied else min(2 / self.count, 1) + max(0.9 / self.spread - 1, 0)
             slack = margin * (seen.high - seen.low)
-            self.ranges[value] = seen.widened_to(Range(seen.low - slack, seen.high + slack) | (implied or seen))
+            guess = Range(*np.clip([seen.low - slack, seen.high + slack], *(layer.clamp if layer else NO_CLAMP)))
+            self.ranges[value] = seen.widened_to(guess | (implied or seen))
         for node in self.graph:
-            parts = [self.ranges.get(value) for value in moved_inputs(node)]
-            if is_standard(node, "Concat") and moves_codes(node) and all(parts):
-                ends = np.concatenate([[part.low, part.high] for part in parts if part], axis=1)
-                self.ranges[node.outputs[0]] = Range(*ends)
+            self._carry_range(node)
+
+    def _carry_range(self, node: ir.Node) -> None:
+        """Where codes pass unchanged, one grid must suit both sides."""
+        layer, step = layer_of(node), self.steps.get(node)
+        if layer and layer.only_scales and (seen := self.ranges.get(operands(node)[0])):
+            self.ranges[node.outputs[0]] = seen.then(layer.output)
+        elif isinstance(step, Move) and all(value in self.ranges for value in step.inputs):
+            parts = [self.ranges[value] for value in step.inputs]
+            lows, highs = step.sources([part.low for part in parts]), step.sources([part.high for part in parts])
+            for value, low, high in zip(step.outputs, lows, highs, strict=True):
+                self.ranges[value] = Range(low.min(1), high.max(1))
 
     def _pixel_range(self, value: ir.Value, layer: Layer | None, info: ModelInfo) -> Range | None:
         """From black to white, if `value` is the picture."""
@@ -184,6 +198,10 @@ class Calibration:
                 "normalise them as in training"
             )
         return pixels
+
+
+def _source_layer(value: ir.Value) -> Layer | None:
+    return layer_of(value.producer()) if value.index() == 0 else None
 
 
 def _samples(batches: Iterable[Batch], names: list[str]) -> Iterator[list[Array]]:

@@ -10,7 +10,7 @@ import onnxruntime
 
 from adder_export.graph import attribute, dimensions, layer_of, operands
 from adder_export.layer import Layer
-from adder_export.operators import Kind
+from adder_export.operators import CHANNEL_GATE, Ending, Kind
 from adder_runtime.files import StrPath
 from adder_runtime.library import library_path
 from adder_runtime.ready import resolve_model
@@ -27,7 +27,7 @@ _CONTROL_FLOW = ("If", "Loop", "Scan")
 _FOR_EACH_OUTPUT = {
     **dict.fromkeys(("Add", "Sub", "QLinearAdd"), (1, 0)),
     **dict.fromkeys(("Mul", "Div", "QLinearMul", "LeakyRelu", "PRelu"), (0, 1)),
-    **dict.fromkeys(("BatchNormalization", "HardSigmoid"), (1, 1)),
+    **dict.fromkeys(("BatchNormalization", "HardSigmoid", CHANNEL_GATE), (1, 1)),
     "HardSwish": (1, 2),
 }
 _COUNTED = {*CONVOLUTIONS, *PRODUCTS, *_RECURRENT, *_CONTROL_FLOW, *_FOR_EACH_OUTPUT, "Einsum"}
@@ -92,11 +92,17 @@ def _of_layer(layer: Layer, x: Shape, output: Shape) -> tuple[int, int]:
     multiply-add per output for the scale and bias, and one for each residual and second output."""
     outputs = math.prod(output)
     terms = math.prod(x) if layer.kind is Kind.MEAN else outputs * (layer.depth or math.prod(layer.window.kernel_shape))
-    finishing = outputs * (len(layer.operator.outputs) + len(layer.residual_weights))
+    finishing = outputs * (len(layer.operator.outputs) + len(layer.residual_weights) + _activation_terms(layer))
     if layer.is_elementwise:
         return finishing, finishing
     dense = layer.kind is Kind.DENSE and layer.has_learned_weights
     return terms * (2 if layer.kind is Kind.ADDER else 1) + finishing, terms * dense + finishing
+
+
+def _activation_terms(layer: Layer) -> int:
+    if layer.activation is None or layer.activation.ending is Ending.CEILING:
+        return 0
+    return int(np.count_nonzero(layer.activation.values)) if layer.activation.ending is Ending.CURVE else 2
 
 
 def _of_standard(node: ir.Node, inputs: list[Shape], output: Shape) -> tuple[int, int]:

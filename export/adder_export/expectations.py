@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from adder_export.graph import layers, operands
 from adder_export.grids import Range
-from adder_export.layer import Affine, Array, Layer
+from adder_export.layer import Activation, Affine, Array, Layer
 from adder_export.operators import Kind
 
 DEVIATIONS = 4  # that a range covers on each side of the mean
@@ -27,10 +27,11 @@ def _outputs_at(layer: Layer, expected: Affine, deviations: Array) -> Array:
     return outputs
 
 
-def implied_range(layer: Layer) -> Range | None:
-    if layer.expected is None:
+def implied_range(layer: Layer | None, activation: Activation | None = None) -> Range | None:
+    if layer is None or layer.expected is None:
         return None
-    return Range.of(_outputs_at(layer, layer.expected, np.linspace(-DEVIATIONS, DEVIATIONS, 65)))
+    outputs = _outputs_at(layer, layer.expected, np.linspace(-DEVIATIONS, DEVIATIONS, 65))
+    return Range.of(activation(outputs) if activation else outputs)
 
 
 def propagate(graph: ir.Graph) -> None:

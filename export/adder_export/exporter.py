@@ -20,7 +20,7 @@ from adder_export.checking import Checker, check_state
 from adder_export.fusion import fuse
 from adder_export.graph import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, dimensions, layers, new_value, permuted
 from adder_export.layer import MAX_RESIDUALS, Affine, Layer
-from adder_export.lowering import Lowering
+from adder_export.lowering import Layout, lower
 from adder_export.operators import Kind
 from adder_export.tracing import trace
 from adder_runtime.errors import InputError
@@ -87,10 +87,10 @@ def export(
 
 def _rewrite(graph_model: ir.Model, model: nn.Module, info: ModelInfo, fallback: bool, dynamic_size: bool) -> bytes:
     _name_ends(graph_model.graph)
-    lowering = Lowering(graph_model)
+    layout = Layout(graph_model.graph)
     if info.input_format == "uint8-nhwc":
-        _take_pixels(lowering, info.require_preprocess())
-    lowering.run()
+        _take_pixels(layout, info.require_preprocess())
+    lower(graph_model, layout)
     expectations.propagate(graph_model.graph)
     fuse(graph_model)
     if info.input_format == "uint8-nhwc" and not dynamic_size:
@@ -129,17 +129,17 @@ def _name_ends(graph: ir.Graph) -> None:
             value.name = stem if len(values) == 1 else f"{stem}{index}"
 
 
-def _take_pixels(lowering: Lowering, preprocess: Preprocess) -> None:
-    graph = lowering.model.graph
+def _take_pixels(layout: Layout, preprocess: Preprocess) -> None:
+    graph = layout.build.graph
     planes = graph.inputs[0]
     shape = permuted(dimensions(planes), TO_CHANNELS_LAST) or []
     pixels = graph.inputs[0] = new_value(shape, ir.DataType.UINT8)
     pixels.name = planes.name
     mean, deviation = np.array(preprocess.mean), np.array(preprocess.std)
     normalise = Layer.elementwise(Affine(1 / (255 * deviation), -mean / deviation), byte_input=True)
-    lowering.build.anchor = graph[0]
-    (normalised,) = lowering.build.layer(normalise, [pixels], shape, "normalise")
-    planes.replace_all_uses_with(lowering.turn_back(normalised, permuted(shape, TO_CHANNELS_FIRST) or []))
+    layout.build.anchor = graph[0]
+    (normalised,) = layout.build.layer(normalise, [pixels], shape, "normalise")
+    planes.replace_all_uses_with(layout.turn_back(normalised, permuted(shape, TO_CHANNELS_FIRST) or []))
 
 
 def _note_training(graph: ir.Graph, model: nn.Module) -> None:

@@ -25,10 +25,11 @@ from adder_export.graph import (
 )
 from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer
 from adder_export.operators import Kind
+from adder_export.shuffling import Shuffle
 
 Term = tuple[ir.Value, Array]
 
-_KEEPS_SIGN = ("Concat", "Split", "Resize", "Transpose", "Reshape", "Flatten", "MaxPool", "AveragePool")
+_KEEPS_SIGN = ("Concat", "Split", "Resize", "Transpose", "Reshape", "Flatten", "MaxPool", "AveragePool", "Slice")
 
 
 def _only_reader(value: ir.Value) -> bool:
@@ -69,9 +70,22 @@ def _can_absorb(value: ir.Value, reader: ir.Node, others: int, order: dict[ir.No
     return _only_reader(value) or not (source[1].branch or source[1].residual_weights)
 
 
+def _prepares_an_input(node: ir.Node) -> bool:
+    """For a weighted layer, perhaps through the clip that fine-tuning adds."""
+    readers = [(reader, layer_of(reader)) for reader in node.outputs[0].consumers()]
+    return all(
+        layer and (layer.has_learned_weights or (layer.fused == ("clip",) and _prepares_an_input(reader)))
+        for reader, layer in readers
+    )
+
+
 def _merge(graph: ir.Graph, node: ir.Node, layer: Layer, order: dict[ir.Node, int]) -> None:
     terms, bias, fused = _terms(node, layer)
     candidates = [term for term in terms if _can_absorb(term[0], node, len(terms) - 1, order)]
+    if (
+        not layer.residual_weights and {*fused, *layer.fused} <= {"scale", "clip"} and _prepares_an_input(node)
+    ):  # on bytes it is free, where a second output is not
+        candidates = [term for term in candidates if _only_reader(term[0])]
     if candidates:
         chosen = max(candidates, key=lambda term: _only_reader(term[0]))
         value, weight = chosen
@@ -103,6 +117,22 @@ def _merge(graph: ir.Graph, node: ir.Node, layer: Layer, order: dict[ir.Node, in
         _remove(graph, source)
 
 
+def _merge_clamps(graph: ir.Graph, node: ir.Node, layer: Layer) -> bool:
+    """Two clamps in a row are one. PyTorch's `clamp` comes as such a pair."""
+    x = operands(node)[0]
+    source, inner = x.producer(), layer_of(x.producer())
+    if not (source and inner and x.index() == 0 and _only_reader(x) and inner.clamp != NO_CLAMP):
+        return False
+    low, high = max(inner.clamp[0], layer.clamp[0]), min(inner.clamp[1], layer.clamp[1])
+    if layer.residual_weights or not layer.output.is_identity or not low < high:
+        return False
+    fused = list(dict.fromkeys([*inner.fused, *layer.fused]))
+    source.meta["layer"] = replace(inner, clamp=(low, high)).noting(fused=fused)
+    replace_value(node.outputs[0], x)
+    graph.remove(node, safe=True)
+    return True
+
+
 def _remove(graph: ir.Graph, node: ir.Node) -> None:
     """Also the layers that only this one read, so that counts of readers stay true."""
     sources = {value.producer() for value in operands(node)}
@@ -129,7 +159,7 @@ def _mark_non_negative_inputs(graph: ir.Graph) -> None:
             if layer.clamp[0] >= 0 or keeps_sign:
                 proven.add(node.outputs[0])
         elif is_standard(node, "Relu", "Sigmoid", "HardSigmoid", "Abs") or (
-            is_standard(node, *_KEEPS_SIGN)
+            (is_standard(node, *_KEEPS_SIGN) or Shuffle.of(node))
             and attribute(node, "mode") != "cubic"
             and proven.issuperset(inputs if node.op_type == "Concat" else inputs[:1])
         ):
@@ -140,7 +170,7 @@ def fuse(model: ir.Model) -> None:
     graph = model.graph
     order = {node: position for position, node in enumerate(graph)}
     for node, layer in list(layers(graph)):
-        if layer.is_elementwise and not layer.byte_input:
+        if layer.is_elementwise and not layer.byte_input and not _merge_clamps(graph, node, layer):
             _merge(graph, node, layer, order)
     remove_unused(model)
     _mark_non_negative_inputs(graph)

@@ -9,9 +9,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from adder_export.grids import TOP_CODE, to_codes
-from adder_export.layer import Affine, Array, Layer, Narrowing
-from adder_export.operators import Kind
+from adder_export.grids import TOP_CODE, open_ends, to_codes
+from adder_export.layer import Activation, Affine, Array, Layer, Narrowing
+from adder_export.operators import Ending, Kind
 from adder_runtime.levels import Levels
 
 MAX_DEPTH = 1 << 16
@@ -84,18 +84,19 @@ def on_codes(layer: Layer, sums: Layer, residual_grids: list[Affine]) -> Layer:
 
 
 def into_codes(layer: Layer, grids: list[Affine]) -> Layer:
-    """`layer`, writing its outputs as codes on `grids`. Saturation takes the place of its clamp."""
-    encode = grids[0].inverse()
-    return replace(
-        layer,
-        output=layer.output.then(encode),
-        residual_weights=tuple(weight * encode.scale for weight in layer.residual_weights),
-        branch=layer.branch and layer.branch.then(grids[1].inverse()),
-        byte_output=True,
-    )
+    """`layer`, writing its outputs as codes on `grids`. Saturation takes the place of its clamp, where it can."""
+    encode, ends = grids[0].inverse(), open_ends(layer, grids[0])
+    layer = replace(layer, byte_output=True, branch=layer.branch and layer.branch.then(grids[1].inverse()))
+    if layer.activation:
+        return replace(layer, activation=replace(layer.activation, after=encode))
+    if ends == [0]:  # max(v, low) = low + relu(v - low)
+        floor = Affine.of(layer.out_channels, 1, layer.clamp[0])
+        relu = Activation(Ending.SLOPES, np.zeros(1), floor.then(encode))
+        return replace(_then(layer, floor.inverse()), activation=relu)
+    ceiling = Activation(Ending.CEILING, encode.scale * layer.clamp[1] + encode.bias) if ends else None
+    return replace(_then(layer, encode), activation=ceiling)
 
 
-def saturates_at_clamp(layer: Layer, grid: Affine) -> bool:
-    """Whether the grid ends within a step of the layer's clamp, or inside it."""
-    low, high = layer.clamp
-    return bool(((grid.bias + grid.scale >= low) & (grid.bias + (TOP_CODE - 1) * grid.scale <= high)).all())
+def _then(layer: Layer, line: Affine) -> Layer:
+    weights = tuple(weight * line.scale for weight in layer.residual_weights)
+    return replace(layer, output=layer.output.then(line), residual_weights=weights)

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -43,6 +43,40 @@ class Affine:
     def inverse(self) -> "Affine":
         return Affine(1 / self.scale, -self.bias / self.scale)
 
+    def map(self, rearrange: Callable[[Array], Array]) -> "Affine":
+        return Affine(rearrange(self.scale), rearrange(self.bias))
+
+    def take(self, channels: Array) -> "Affine":
+        return Affine(self.scale[channels], self.bias[channels])
+
+    def is_close_to(self, other: "Affine") -> bool:
+        """To within the rounding of float64, and far below a step."""
+        return bool((np.abs([self.scale - other.scale, self.bias - other.bias]) <= 1e-6 * np.abs(other.scale)).all())
+
+
+@dataclass(frozen=True)
+class Activation:
+    """What a layer on bytes can apply after its residuals. `values` are slopes below zero, a curve or ceilings."""
+
+    ending: Ending
+    values: Array
+    after: Affine | None = None
+    name: str = ""
+
+    def __call__(self, v: Array) -> Array:
+        """Channels last, and without `after`."""
+        if self.ending is Ending.SLOPES:
+            return np.where(v < 0, self.values * v, v)
+        if self.ending is Ending.CEILING:
+            return np.minimum(v, self.values)
+        limit, *coefficients = self.values
+        bend: Array = np.polynomial.polynomial.polyval(np.minimum(np.abs(v), limit), [0, *coefficients])
+        return bend + np.maximum(v, 0)
+
+    @property
+    def floor(self) -> float:
+        return float(self(np.linspace(-self.values[0], 0)).min()) if self.ending is Ending.CURVE else -math.inf
+
 
 @dataclass(frozen=True)
 class Window:
@@ -74,6 +108,7 @@ class Layer:
     residual_weights: tuple[Array, ...] = ()
     branch: Affine | None = None
     clamp: tuple[float, float] = NO_CLAMP
+    activation: Activation | None = None  # in place of the clamp
     input_relu: bool = False
     byte_input: bool = False
     byte_output: bool = False
@@ -119,6 +154,17 @@ class Layer:
         return self.window == Window() and self.is_average
 
     @property
+    def only_scales(self) -> bool:
+        """And shifts, keeping the order of values. On codes that is no work: only their grid changes."""
+        bare = self.clamp == NO_CLAMP and not (self.residual_weights or self.branch or self.byte_input)
+        return bare and self.is_elementwise and bool((self.output.scale > 0).all())
+
+    @property
+    def can_activate(self) -> bool:
+        """Once it is on bytes."""
+        return self.kind.has_weights and not self.branch
+
+    @property
     def has_learned_weights(self) -> bool:
         return self.weights is not None and not self.is_average
 
@@ -144,8 +190,11 @@ class Layer:
 
     @property
     def operator(self) -> Operator:
-        ending = Ending.BRANCH if self.branch else Ending.PLAIN
+        ending = self.activation.ending if self.activation else Ending.BRANCH if self.branch else Ending.PLAIN
         return Operator(self.kind, self.byte_input, self.byte_output, ending, bool(self.weight_levels))
+
+    def activated(self, activation: Activation) -> "Layer":
+        return replace(self, activation=activation).noting(fused=[*self.fused, activation.name])
 
     def noting(self, **notes: Any) -> "Layer":
         return replace(self, notes=self.notes | notes)

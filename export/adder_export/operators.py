@@ -8,13 +8,17 @@ from dataclasses import dataclass
 from enum import Enum
 
 DOMAIN = "ai.adderctl"
+OPSET = 18  # of the standard operators
 # The operators that are no layers. Their nodes are stored as they stand, and `bodies.PLAIN` has their bodies.
 QUANTIZE_PLANES = "QuantizePlanes"
 FIT_FRAME = "FitFrame"
+CHANNEL_GATE = "QChannelGate"
+FLOAT_SHUFFLE, BYTE_SHUFFLE = "PixelShuffle", "QPixelShuffle"
 
 RESIDUAL_ROWS = ("a_weight", "b_weight")
 WINDOW_ATTRIBUTES = ("kernel_shape", "strides", "dilations", "pads")
 NARROWING_ATTRIBUTES = ("bits", "input_offset", "input_multiplier")
+CURVE_DEGREE = 6
 
 
 class Kind(Enum):
@@ -35,9 +39,18 @@ class Ending(Enum):
 
     PLAIN = ""
     BRANCH = "WithBranch"
+    SLOPES = "WithSlopes"
+    CURVE = "WithCurve"
+    CEILING = "WithCeiling"
 
+    @property
+    def activates(self) -> bool:
+        return self in (Ending.SLOPES, Ending.CURVE, Ending.CEILING)
 
-_ENDING_ROWS = {Ending.PLAIN: (), Ending.BRANCH: ("branch_scale", "branch_bias")}
+    @property
+    def rows(self) -> tuple[str, ...]:
+        """Its scale and bias among the coefficients: of the branch, or from the activation to the output's grid."""
+        return () if self in (Ending.PLAIN, Ending.CEILING) else ("second_scale", "second_bias")
 
 
 @dataclass(frozen=True)
@@ -50,6 +63,8 @@ class Operator:
 
     @property
     def exists(self) -> bool:
+        if self.ending.activates and not (self.kind.has_weights and self.byte_input and self.byte_output):
+            return False
         return not self.level_weights or (self.kind is Kind.ADDER and self.byte_input)
 
     @property
@@ -60,12 +75,17 @@ class Operator:
     @property
     def constants(self) -> tuple[str, ...]:
         """The inputs after X, A and B."""
-        return ("coefficients", *["padding"] * (self.kind is not Kind.MEAN), *["W"] * self.kind.has_weights)
+        wanted = {
+            "padding": self.kind is not Kind.MEAN,
+            "W": self.kind.has_weights,
+            "activation": self.ending.activates,
+        }
+        return ("coefficients", *(name for name, applies in wanted.items() if applies))
 
     @property
     def rows(self) -> tuple[str, ...]:
         """Of the coefficients."""
-        return ("scale", "bias", *RESIDUAL_ROWS, *_ENDING_ROWS[self.ending])
+        return ("scale", "bias", *RESIDUAL_ROWS, *self.ending.rows)
 
     @property
     def attributes(self) -> tuple[str, ...]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -14,9 +14,9 @@ from adder_export.comparison import Comparison
 from adder_export.encoding import Encoder
 from adder_export.fitting import Fit, LayerFitter, Precision
 from adder_export.graph import layer_of, layers, operands, remove_unused
-from adder_export.grids import Range, choose_grid
+from adder_export.grids import GridChooser, Range
 from adder_export.integer_layers import MAX_DEPTH
-from adder_export.layer import Layer
+from adder_export.layer import NO_CLAMP, Layer
 from adder_export.operators import Kind
 from adder_export.reasons import has_standard_weights, why_float
 from adder_runtime.errors import CheckError, InputError
@@ -97,7 +97,7 @@ def quantize(
     for node, levels in pinned.items():
         _skip_clip(node, levels, calibration)
     remove_unused(model)
-    grids = {value: choose_grid(value, seen) for value, seen in calibration.ranges.items()}
+    grids = GridChooser(model.graph, calibration.steps, calibration.ranges).grids
 
     def fitter(node: ir.Node) -> LayerFitter:
         return LayerFitter(
@@ -151,19 +151,22 @@ def quantize(
 def _skip_clip(node: ir.Node, levels: Levels, calibration: Calibration) -> None:
     """A fine-tuned layer's input is clipped to its levels, which narrowing does at no cost."""
     x = operands(node)[0]
-    source = x.producer()
+    source, ranges, shared = x.producer(), calibration.ranges, len(x.uses()) > 1
     if source and (clip := layer_of(source)) and _clips_to(clip, levels):
-        x = operands(source)[0]
-        node.replace_input_with(0, x)
-        if not source.outputs[0].uses():
-            source.replace_input_with(0, None)
-    seen = calibration.ranges[x]
-    own = Range(np.full_like(seen.low, levels.low), np.full_like(seen.low, levels.high))
-    calibration.ranges[x] = own if len(x.uses()) == 1 else seen | own
+        before = operands(source)[0]
+        if clip.output.is_identity:
+            node.replace_input_with(0, x := before)
+            if not source.outputs[0].uses():
+                source.replace_input_with(0, None)
+        elif not shared:  # a scale came with it
+            source.meta["layer"], ranges[x] = replace(clip, clamp=NO_CLAMP), ranges[before].then(clip.output)
+        shared = len(before.uses()) > 1 or len(x.uses()) > 1
+    own = Range(np.full_like(ranges[x].low, levels.low), np.full_like(ranges[x].low, levels.high))
+    ranges[x] = ranges[x] | own if shared else own
 
 
 def _clips_to(layer: Layer, levels: Levels) -> bool:
-    plain = layer.is_elementwise and layer.output.is_identity and not layer.residual_weights and not layer.branch
+    plain = layer.is_elementwise and not layer.residual_weights and not layer.branch
     return plain and bool(np.allclose(layer.clamp, (levels.low, levels.high), 1e-5, 1e-5 * levels.step))
 
 

@@ -3,9 +3,9 @@
 import onnx_ir as ir
 
 from adder_export.graph import constant_of, layer_of
-from adder_export.operators import DOMAIN
 
 WEIGHTED_OPERATORS = ("Conv", "ConvTranspose", "Gemm", "MatMul", "LSTM", "GRU", "RNN", "Einsum")
+_BETWEEN_LAYERS = ("Concat", "Split", "Resize", "Slice", "Pad", "DepthToSpace", "HardSwish", "LeakyRelu", "PRelu")
 _COSTLESS = ("Constant", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Shape")
 
 
@@ -20,12 +20,12 @@ def why_float(node: ir.Node) -> str | None:
         if layer.byte_input or (layer.is_elementwise and layer.byte_output and not layer.residual_weights):
             return None
         return str(layer.notes.get("why", "its input is in float"))
-    if node.domain == DOMAIN or node.op_type in _COSTLESS or node.outputs[0].dtype != ir.DataType.FLOAT:
+    if node.op_type in _COSTLESS or node.outputs[0].dtype != ir.DataType.FLOAT:
         return None
     if node.doc_string:
-        return node.doc_string  # left there by the lowering rule that declined it
+        return node.doc_string  # left there by the rewrite that declined it
     if node.op_type == "Transpose":
         return "a change of layout, for an input, an output or an operator that works channels first"
-    if node.op_type in ("Concat", "Split", "Resize"):
-        return "its neighbours are in float, or it mixes values that bytes cannot keep apart"
+    if node.op_type in _BETWEEN_LAYERS:
+        return f"a {node.op_type} runs on bytes only between two layers, and in the forms that the manual lists"
     return f"this {node.op_type} has no integer form"

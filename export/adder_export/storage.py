@@ -13,11 +13,12 @@ from onnx_ir.passes.common import DeduplicateInitializersPass
 
 from adder_export import bodies
 from adder_export.graph import Builder, constant_of, dimensions, element_type, layers, operands, remove_unused
-from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Affine, Array, Layer, Narrowing, Window, index_bits
+from adder_export.layer import MAX_RESIDUALS, NO_CLAMP, Activation, Affine, Array, Layer, Narrowing, Window, index_bits
 from adder_export.operators import (
     DOMAIN,
     NARROWING_ATTRIBUTES,
     OPERATORS,
+    OPSET,
     RESIDUAL_ROWS,
     WINDOW_ATTRIBUTES,
     Ending,
@@ -63,9 +64,9 @@ def _attributes(layer: Layer) -> dict[str, Any]:
 def _coefficients(layer: Layer) -> Array:
     rows = {"scale": layer.output.scale, "bias": layer.output.bias}
     rows.update(zip(RESIDUAL_ROWS, layer.residual_weights, strict=False))
-    if layer.branch:
-        rows |= {"branch_scale": layer.branch.scale, "branch_bias": layer.branch.bias}
-    names = (*layer.operator.rows, "", "")[:6]
+    if second := layer.activation.after if layer.activation else layer.branch:
+        rows |= {"second_scale": second.scale, "second_bias": second.bias}
+    names = layer.operator.rows[: 1 + max(map(layer.operator.rows.index, rows))]  # missing rows count as zero
     return np.array([rows.get(name, np.zeros(layer.out_channels)) for name in names], np.float32)
 
 
@@ -80,6 +81,9 @@ def stored_constants(layer: Layer) -> dict[str, Array]:
         levels = layer.weight_levels
         stored = np.searchsorted(levels, layer.weights).astype(np.uint8) if levels else layer.weights
         constants["W"] = pack_bits(stored, index_bits(levels) or layer.narrowing.bits)
+    if activation := layer.activation:
+        size = len(activation.values) if activation.ending is Ending.CURVE else layer.out_channels
+        constants["activation"] = np.full(size, activation.values, np.float32)
     return constants
 
 
@@ -131,7 +135,7 @@ def serialize(model: ir.Model, fallback: bool = True) -> bytes:
     DeduplicateInitializersPass(size_limit=1 << 16)(stored)
     _name_everything(stored.graph)
     stored.ir_version = IR_VERSION
-    stored.opset_imports.update({"": bodies.OPSET, DOMAIN: 1})
+    stored.opset_imports.update({"": OPSET, DOMAIN: 1})
     proto = ir.to_proto(stored)
     described = [info for info in proto.graph.value_info if info.name not in stored.graph.initializers]
     del proto.graph.value_info[:]
@@ -168,6 +172,8 @@ def _load_layer(node: ir.Node) -> None:
         levels = settings["levels"] if operator.level_weights else ()
         stored = unpack_bits(constants["W"], index_bits(levels) or narrowing.bits, math.prod(shape)).reshape(shape)
         weights = np.array(levels, np.uint8)[stored] if levels else stored
+    ending = operator.ending
+    second = Affine(*(rows[row] for row in ending.rows)) if ending.rows else None
     node.meta["layer"] = Layer(
         kind=operator.kind,
         output=Affine(rows["scale"], rows["bias"]),
@@ -176,7 +182,8 @@ def _load_layer(node: ir.Node) -> None:
         group=group,
         padding=constants.get("padding"),
         residual_weights=tuple(rows[row] for row in used),
-        branch=Affine(rows["branch_scale"], rows["branch_bias"]) if operator.ending is Ending.BRANCH else None,
+        branch=second if ending is Ending.BRANCH else None,
+        activation=Activation(ending, constants["activation"], second) if ending.activates else None,
         clamp=(settings.get("min", NO_CLAMP[0]), settings.get("max", NO_CLAMP[1])),
         input_relu=bool(settings.get("input_relu")),
         byte_input=operator.byte_input,

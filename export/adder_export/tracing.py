@@ -18,9 +18,8 @@ from onnx_ir.passes.common import ClearMetadataAndDocStringPass
 from torch import Tensor, nn
 
 import adder.ops  # noqa: F401  (registers the operator)
-from adder_export.bodies import OPSET
 from adder_export.lowering import TRACED_ADDER
-from adder_export.operators import DOMAIN
+from adder_export.operators import DOMAIN, OPSET
 from adder_runtime.errors import InputError
 
 _traced_adder = onnxscript.values.Op(

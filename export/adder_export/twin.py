@@ -7,6 +7,7 @@ first, with batch norm folded into the convolutions.
 import contextlib
 import logging
 import math
+import sys
 import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
@@ -15,12 +16,23 @@ from pathlib import Path
 import numpy as np
 import onnx_ir as ir
 import onnxruntime
+from numpy.typing import ArrayLike
 from onnxruntime import quantization
 
 from adder_export import frames, storage
-from adder_export.graph import TO_CHANNELS_FIRST, TO_CHANNELS_LAST, Builder, layer_of, layers, operands, replace_value
+from adder_export.graph import (
+    TO_CHANNELS_FIRST,
+    TO_CHANNELS_LAST,
+    Builder,
+    constant_of,
+    layer_of,
+    layers,
+    operands,
+    replace_value,
+)
 from adder_export.layer import Array, Layer
-from adder_export.operators import DOMAIN, QUANTIZE_PLANES, Kind
+from adder_export.operators import CHANNEL_GATE, DOMAIN, FLOAT_SHUFFLE, QUANTIZE_PLANES, Kind
+from adder_export.shuffling import Shuffle
 from adder_runtime.files import StrPath, atomic_output, check_output
 from adder_runtime.ready import resolve_model
 
@@ -90,7 +102,13 @@ def _standardize(model: ir.Model) -> None:
             outputs = _convolutional(build, layer, [build.transpose(x, TO_CHANNELS_FIRST) for x in inputs], rng)
         elif node.op_type == QUANTIZE_PLANES:
             outputs = operands(node)[:1]
+        elif node.op_type == CHANNEL_GATE:
+            x, gates = (build.transpose(x, TO_CHANNELS_FIRST) for x in operands(node)[:2])
+            outputs = [build.op("Mul", x, gates if _is_straight(node.inputs[3]) else build.op("Sigmoid", gates))]
+        elif (shuffle := Shuffle.of(node)) and shuffle.block[0] == shuffle.block[1]:
+            outputs = [_shuffled(build, shuffle, build.transpose(operands(node)[0], TO_CHANNELS_FIRST))]
         else:
+            node.op_type = FLOAT_SHUFFLE if shuffle else node.op_type
             continue
         for old, new in zip(node.outputs, outputs, strict=False):
             replace_value(old, build.transpose(new, TO_CHANNELS_LAST))
@@ -101,6 +119,41 @@ def _standardize(model: ir.Model) -> None:
                 value.type = value.shape = None  # bytes have become floats
     model.metadata_props.clear()
     model.opset_imports.pop(DOMAIN, None)
+
+
+def _is_straight(table: ir.Value | None) -> bool:
+    return bool(np.allclose(np.diff(np.asarray(constant_of(table)), 2), 0, atol=1e-6))
+
+
+def _shuffled(build: Builder, shuffle: Shuffle, x: ir.Value) -> ir.Value:
+    y = build.op("DepthToSpace", x, blocksize=shuffle.block[0], mode="CRD" if shuffle.channels_outer else "DCR")
+    bounds = (shuffle.crop[:2], [-margin or sys.maxsize for margin in shuffle.crop[2:]], (2, 3))
+    return build.op("Slice", y, *(build.constant(part, np.int64) for part in bounds)) if any(shuffle.crop) else y
+
+
+def _activated(build: Builder, layer: Layer, y: ir.Value) -> ir.Value:
+    def number(value: ArrayLike) -> ir.Value:
+        return build.constant(value, np.float32)
+
+    if "hardsigmoid" in layer.fused:
+        y = build.op("HardSigmoid", y)
+    elif "clip" in layer.fused:
+        y = build.op("Clip", y, number(0), number(6))
+    elif "relu" in layer.fused:
+        y = build.op("Relu", y)
+    match layer.fused[-1:]:
+        case ("silu",):
+            return build.op("Mul", y, build.op("Sigmoid", y))
+        case ("gelu",):
+            share = build.op("Add", build.op("Erf", build.op("Div", y, number(math.sqrt(2)))), number(1))
+            return build.op("Mul", build.op("Mul", y, share), number(0.5))
+        case ("hardswish",):
+            return build.op("HardSwish", y)
+        case ("leaky relu",):
+            return build.op("LeakyRelu", y)
+        case ("prelu",):
+            return build.op("PRelu", y, number(np.full((layer.out_channels, 1, 1), 0.25)))
+    return y
 
 
 def _convolutional(build: Builder, layer: Layer, inputs: list[ir.Value], rng: np.random.Generator) -> list[ir.Value]:
@@ -135,8 +188,5 @@ def _convolutional(build: Builder, layer: Layer, inputs: list[ir.Value], rng: np
         terms[1:] = [build.op("Mul", term, build.constant(0.5, np.float32)) for term in residuals]
     for term in terms[1:]:
         y = build.op("Add", y, term)
-    if "clip" in layer.fused:
-        y = build.op("Clip", y, *(build.constant(bound, np.float32) for bound in (0, 6)))
-    elif "relu" in layer.fused:
-        y = build.op("Relu", y)
+    y = _activated(build, layer, y)
     return [build.op("Reshape", y, build.constant([-1, channels, 1, 1], np.int64)) if linear else y, branch]

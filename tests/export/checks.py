@@ -9,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 
 import adder
 import adder_export
+from adder_export.summary import summarize
 from adder_runtime import Session
 
 
@@ -17,8 +18,8 @@ class Graph(nn.Module):
         super().__init__()
         self.function, self.parts = function, nn.ModuleDict(parts)
 
-    def forward(self, x):
-        return self.function(self.parts, x)
+    def forward(self, *inputs):
+        return self.function(self.parts, *inputs)
 
 
 def settled(model, *inputs):
@@ -61,13 +62,19 @@ def check_float(model, path, *inputs):
     return expected
 
 
-def check_pipeline(model, folder, *inputs, bits=8, tolerance=0.1, **options):
-    """Returns the float file, the quantized one and the quantizer's report."""
+def in_float(path):
+    """The operators of a quantized file that work in float, apart from those that lay out its inputs and outputs."""
+    return [layer.operator for layer in summarize(path) if layer.why_float and layer.operator != "Transpose"]
+
+
+def check_pipeline(model, folder, *inputs, bits=8, tolerance=0.05, **options):
+    """Calibrates on other noise than `inputs`. Returns the float file, the quantized one and the quantizer's report."""
     source, target = folder / "float.onnx", folder / "quantized.onnx"
     adder_export.export(settled(model, *inputs), tuple(x[:1] for x in inputs), source, **options)
     expected = check_float(model, source, *inputs)
     arrays = tuple(x.numpy() for x in inputs)
-    report = adder_export.quantize(source, [arrays], target, bits=bits)
+    others = tuple(torch.randn(64, *x.shape[1:]).numpy() for x in inputs)
+    report = adder_export.quantize(source, [others], target, bits=bits)
     actual = Session(target).run_all(*arrays)
     assert error_of(actual, expected) < tolerance
     assert error_of(without_library(target, *arrays), actual) < 0.01

@@ -126,7 +126,7 @@ AWKWARD = {
 @pytest.mark.parametrize("name", AWKWARD)
 def test_awkward_graphs(name, tmp_path):
     _, _, report = check_pipeline(AWKWARD[name](), tmp_path, torch.randn(16, 4, 10, 12))
-    assert all(layer.quantized for layer in report.layers) == (name not in ("a transposed convolution",))
+    assert all(layer.quantized for layer in report.layers)
 
 
 def test_batch_norm_scales_of_zero(tmp_path):
