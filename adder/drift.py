@@ -7,11 +7,12 @@ weights. The layer's output, the gradients and the state dict's keys stay as the
 """
 
 import weakref
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn.modules.batchnorm import _BatchNorm
 
 from adder.followers import Route, Search, norms_by_wiring
@@ -28,6 +29,10 @@ class _Follower:
     routes: list[Route]
     first_mean: Tensor  # of its input, when it was found
     frozen: bool  # in the last training pass
+
+    def shift(self, running_mean: Tensor, move: Tensor) -> None:
+        for route in self.routes:  # through `data`, since a backward pass that is still to come has saved the tensor
+            running_mean.data[route.first : route.first + len(move)] += move * route.gain
 
 
 @dataclass(frozen=True)
@@ -86,7 +91,7 @@ class Drift:
             self._end_search(layer, self._pixels)
         elif self._baseline is not None or not self._searched:  # the pass was compiled, and ran none of this
             self._note_frozen()
-        if moving := self._moving():
+        if moving := self.running_means():
             self._baseline = _measure(layer, self._pixels)
             _left.update({norm: running_mean.clone() for norm, running_mean in moving.items()})
 
@@ -103,15 +108,22 @@ class Drift:
                 return
             self._baseline = _measure(layer, before.pixels)
             move = self._baseline.mean - before.mean
-            for norm, running_mean in self._moving().items():
+            for norm, running_mean in self.running_means().items():
                 left = _left.get(norm)
                 if left is None or _form(left) != _form(running_mean):
                     continue
-                untouched = (running_mean == left).all()
-                for route in self._followers[norm].routes:
-                    # Through `data`, since a backward pass that is still to come has saved this tensor.
-                    for target in (running_mean.data, left):
-                        target[route.first : route.first + len(move)] += move.where(untouched, 0) * route.gain
+                wanted = move.where((running_mean == left).all(), 0)
+                self._followers[norm].shift(running_mean, wanted)
+                self._followers[norm].shift(left, wanted)
+
+    @torch.no_grad()
+    def move_copies(self, layer: Any, copies: Mapping[nn.Module, Any]) -> None:
+        """In a copy of the model that has these running means and other weights, add the difference of the weights."""
+        if self._baseline is None or layer not in copies:
+            return
+        mean = _mean_output(copies[layer], self._baseline.pixels)
+        for norm in self.running_means().keys() & copies.keys():
+            self._followers[norm].shift(copies[norm].running_mean, mean - self._baseline.mean.to(mean))
 
     def _found(self, norm: _BatchNorm, routes: list[Route], x: Tensor) -> None:
         self._followers[norm] = _Follower(routes, x.detach().mean([0, *range(2, x.dim())]), _is_frozen(norm))
@@ -123,7 +135,7 @@ class Drift:
             self._followers[norm] = _Follower([Route()], _mean_output(layer, pixels), _is_frozen(norm))
         self._follower_count = len(self._followers)
         # A new batch norm starts from 0, hundreds of deviations away, and would take long to get here.
-        for norm, running_mean in self._moving().items():
+        for norm, running_mean in self.running_means().items():
             mean = self._followers[norm].first_mean.to(running_mean)
             if (running_mean - mean).norm() > mean.norm() / 2:
                 running_mean.data.copy_(mean)
@@ -132,7 +144,8 @@ class Drift:
         for norm, follower in self._followers.items():
             follower.frozen = _is_frozen(norm)
 
-    def _moving(self) -> dict[_BatchNorm, Tensor]:
+    def running_means(self) -> dict[_BatchNorm, Tensor]:
+        """Those that follow the layer."""
         norms = [norm for norm, follower in self._followers.items() if not follower.frozen]
         return {norm: norm.running_mean for norm in norms if norm.running_mean is not None}
 

@@ -7,6 +7,7 @@ import pytest
 import torch
 from torch import nn
 from torch.nn.modules.module import _has_any_global_hook
+from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 from torch.utils.checkpoint import checkpoint
 
 import adder
@@ -174,6 +175,16 @@ def test_a_copy_follows_its_own_batch_norm():
     for duplicate in (copy.deepcopy(original), torch.load(io.BytesIO(file.getvalue()), weights_only=False)):
         assert staleness(train(duplicate)) < 0.3
     assert torch.equal(original[1].running_mean, before)
+
+
+@pytest.mark.parametrize("name", ["2-D", "on a shortcut", "joined"])
+@pytest.mark.parametrize("use_buffers", [False, True])
+def test_an_average_of_the_weights_is_followed(name, use_buffers):
+    model = build(name)
+    average = AveragedModel(model, multi_avg_fn=get_ema_multi_avg_fn(0.9), use_buffers=use_buffers)
+    for _ in range(20):
+        average.update_parameters(train(model, steps=1))
+    assert staleness(average.module) < 0.4
 
 
 def test_a_replaced_batch_norm_is_found():
