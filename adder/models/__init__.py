@@ -1,4 +1,4 @@
-"""The networks of the AdderNet and Adams papers, by name."""
+"""The networks of the AdderNet and Adams papers, and one for signals, by name."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,9 +7,10 @@ from typing import Literal, get_args
 
 from torch import nn
 
-from adder.layers import AdderLinear, adder2d
+from adder.layers import AdderConv1d, AdderLinear, adder2d
 from adder.models.lenet import LeNet5
 from adder.models.resnet import PAPER_K_RANGE, BasicBlock, Bottleneck, ResNet, Shortcut
+from adder.models.signal import SignalNet
 from adder.models.vgg import VGGSmall
 from adder_runtime.errors import InputError
 
@@ -25,12 +26,14 @@ class Architecture:
     residual: bool = True  # a ResNet has shortcuts, and takes images of any size
 
 
+SIGNAL_NET = "signalnet"
 ARCHITECTURES = {
     "lenet5": Architecture(LeNet5, in_channels=1, residual=False),
     "vgg-small": Architecture(VGGSmall, residual=False),
     **{f"resnet{6 * n + 2}": Architecture(partial(ResNet, BasicBlock, [n] * 3)) for n in (1, 2, 3, 5, 7, 9, 18)},
     "resnet18": Architecture(partial(ResNet, BasicBlock, [2, 2, 2, 2]), size=224, num_classes=1000),
     "resnet50": Architecture(partial(ResNet, Bottleneck, [3, 4, 6, 3]), size=224, num_classes=1000),
+    SIGNAL_NET: Architecture(SignalNet, in_channels=1, residual=False),
 }
 
 
@@ -63,4 +66,6 @@ def create_model(
         raise InputError(f"{name} has no shortcuts, so {shortcut!r} does not apply; use a ResNet")
     if architecture.build is LeNet5:
         options["linear"] = AdderLinear if layer == "adder" else nn.Linear
+    if architecture.build is SignalNet:
+        options["conv"] = AdderConv1d if layer == "adder" else nn.Conv1d
     return architecture.build(**options)

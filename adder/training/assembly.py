@@ -15,20 +15,21 @@ from adder.training.batches import TrainingBatches, cached
 from adder.training.features import fit_head
 from adder.training.settings import Settings
 from adder.training.teachers import Teacher
-from adder_runtime.data import Dataset
+from adder.training.tensor_shapes import Shapes
 from adder_runtime.data.classes import output_numbers
+from adder_runtime.data.samples import Samples
 from adder_runtime.data.shares import Division
 from adder_runtime.errors import InputError
 from adder_runtime.preprocess import Preprocess
 
 
-def build_model(settings: Settings, init: Checkpoint | None, dataset: Dataset) -> nn.Module:
+def build_model(settings: Settings, init: Checkpoint | None, dataset: Samples) -> nn.Module:
     torch.manual_seed(settings.seed)
     from_cnn = settings.pretrained or (init is not None and is_converted(init.model.state_dict()))
     network = replace(settings.network, layer="conv") if from_cnn else settings.network
     model = network.build(settings.recipe.k_range)
     if init is not None:
-        outputs = _check_model(init.model, settings.preprocess, str(settings.init))[-1]
+        outputs = _check_model(init.model, settings.inputs, str(settings.init))[-1]
         rows = output_numbers(dataset, init.class_names, outputs)
         weights, fresh = init.model.state_dict(), model.state_dict()
         convert_like(model, weights)
@@ -53,10 +54,13 @@ def build_converted(settings: Settings, weights: dict[str, Tensor]) -> nn.Module
 def build_teacher(settings: Settings, teacher: Checkpoint, batches: TrainingBatches) -> nn.Module:
     """The teacher, giving its scores in the order of the data's classes."""
     name = f"the teacher {settings.teacher}"
-    if teacher.preprocess is None:
+    if settings.preprocess is None and teacher.preprocess:
+        raise InputError(f"{name} takes pictures, and {settings.data} holds raw tensors")
+    if settings.preprocess and teacher.preprocess is None:
         raise InputError(f"{name} does not say how its pictures were prepared, so it cannot be fed the student's")
     model = in_best_layout(teacher.model, teacher.network)
-    columns = output_numbers(batches.dataset, teacher.class_names, _check_model(model, teacher.preprocess, name)[-1])
+    outputs = _check_model(model, teacher.preprocess or settings.inputs, name)[-1]
+    columns = output_numbers(batches.dataset, teacher.class_names, outputs)
     new_head = min(columns) < 0
     if new_head and not teacher.provenance.get("downloaded"):
         raise InputError(f"{name} was trained on other classes than {settings.data} has")
@@ -74,7 +78,7 @@ def in_best_layout(model: nn.Module, network: Network) -> nn.Module:
     return model.to(memory_format=torch.channels_last)
 
 
-def split_holdout(division: Division, settings: Settings) -> tuple[Dataset, Dataset | None]:
+def split_holdout(division: Division, settings: Settings) -> tuple[Samples, Samples | None]:
     """The pictures to train on, and those to choose the best epoch by: the same for every seed, so runs compare."""
     dataset, count = division.train, settings.recipe.holdout
     if not count:
@@ -85,7 +89,7 @@ def split_holdout(division: Division, settings: Settings) -> tuple[Dataset, Data
     held = np.isin(division.digests, chosen)
     if not held.any():
         return dataset, None
-    return dataset.subset(np.flatnonzero(~held)), cached(dataset.subset(np.flatnonzero(held)), settings.preprocess)
+    return dataset.subset(np.flatnonzero(~held)), cached(dataset.subset(np.flatnonzero(held)), settings.inputs)
 
 
 def _head_keys(network: Network, weights: dict[str, Tensor]) -> list[str]:
@@ -107,17 +111,19 @@ def _rows_by_name(trained: Tensor, fresh: Tensor, rows: list[int]) -> Tensor:
 
 
 def _checked(model: nn.Module, settings: Settings, name: str) -> nn.Module:
-    shape = _check_model(model, settings.preprocess, name)
+    shape = _check_model(model, settings.inputs, name)
     if shape != (2, settings.network.num_classes):
-        raise InputError(f"{name} gives {list(shape[1:])} scores a picture, for {settings.network.num_classes} classes")
+        raise InputError(f"{name} gives {list(shape[1:])} scores a sample, for {settings.network.num_classes} classes")
     return model
 
 
 @torch.no_grad()
-def _check_model(model: nn.Module, preprocess: Preprocess, name: str) -> tuple[int, ...]:
-    """The shape of the scores for two pictures, found before the run folder is touched."""
-    shape = (preprocess.channels, *preprocess.size)
+def _check_model(model: nn.Module, inputs: Preprocess | Shapes, name: str) -> tuple[int, ...]:
+    """The shape of the scores for two samples, found before the run folder is touched."""
+    shapes = [(inputs.channels, *inputs.size)] if isinstance(inputs, Preprocess) else inputs
     try:
-        return tuple(model.eval()(torch.zeros(2, *shape)).shape)
+        return tuple(model.eval()(*(torch.zeros(2, *shape) for shape in shapes)).shape)
     except (RuntimeError, ValueError, TypeError, AttributeError, AssertionError) as error:
-        raise InputError(f"{name} cannot classify pictures of shape {list(shape)}: {error}") from error
+        noun = "pictures" if isinstance(inputs, Preprocess) else "tensors"
+        sizes = " and ".join(str(list(shape)) for shape in shapes)
+        raise InputError(f"{name} cannot classify {noun} of shape {sizes}: {error}") from error

@@ -1,9 +1,10 @@
-"""Random changes to training pictures."""
+"""Random changes to training samples."""
 
 import math
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
 from PIL import Image
 
 from adder_runtime.preprocess import Pixels, Preprocess
@@ -19,6 +20,14 @@ def shift(pixels: Pixels, most: int, random: np.random.Generator) -> Pixels:
     windows = sliding_window_view(padded, (1, *shape))
     moved: Pixels = windows[np.arange(count), rows, columns, 0, 0]
     return moved
+
+
+def shift_in_time(samples: NDArray[np.float32], most: int, random: np.random.Generator) -> NDArray[np.float32]:
+    """Move each sample by up to `most` steps along its longest axis, repeating the value at the end."""
+    axis = samples.ndim - 1 - int(np.argmax(samples.shape[:0:-1]))
+    steps = np.arange(samples.shape[axis])
+    moves = random.integers(-most, most + 1, len(samples))
+    return np.stack([one.take(steps + move, axis - 1, mode="clip") for one, move in zip(samples, moves, strict=True)])
 
 
 def flip(pixels: Pixels, random: np.random.Generator) -> Pixels:

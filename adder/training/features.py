@@ -9,12 +9,13 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy
 
 from adder.modes import in_eval_mode
+from adder.training.batches import Batch, arguments
 
 HEAD_DECAY = 0.05
 
 
 @torch.no_grad()
-def last_feature_map(model: nn.Module, example: Tensor) -> nn.Module | None:
+def last_feature_map(model: nn.Module, example: list[Tensor]) -> nn.Module | None:
     """The last module whose output has several places, as a picture has pixels."""
     found: list[nn.Module] = []
 
@@ -25,7 +26,7 @@ def last_feature_map(model: nn.Module, example: Tensor) -> nn.Module | None:
     with ExitStack() as hooks, in_eval_mode(model):
         for module in model.modules():
             hooks.enter_context(module.register_forward_hook(note))
-        model(example)
+        model(*example)
     return found[-1] if found else None
 
 
@@ -39,14 +40,14 @@ def outputs_of(module: nn.Module | None) -> Iterator[list[Tensor | None]]:
         yield outputs
 
 
-def fit_head(model: nn.Module, batches: Iterable[tuple[Tensor, Tensor]]) -> None:
+def fit_head(model: nn.Module, batches: Iterable[Batch]) -> None:
     """Fit the last layer alone, by logistic regression. A random head's first gradients would spoil the features."""
     head: Any = [module for module in model.modules() if isinstance(module, nn.Linear | nn.Conv2d)][-1]
     seen: list[tuple[Tensor, Tensor]] = []
     inputs, labels = [], []
     with torch.no_grad(), in_eval_mode(model), head.register_forward_hook(lambda _, x, y: seen.append((x[0], y))):
-        for images, answers in batches:
-            logits = model(images.to(head.weight.device))
+        for batch, answers in batches:
+            logits = model(*arguments(batch, head.weight.device))
             if len(seen) != 1 or seen[0][1].numel() != logits.numel() or not seen[0][1].flatten(1).equal(logits):
                 return  # the scores come from more than one layer, and are left to fine-tuning
             inputs.append(seen.pop()[0].flatten(1).float())

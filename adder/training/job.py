@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,18 @@ from torch import nn
 from adder.checkpoint import Checkpoint
 from adder.training.assembly import build_model, build_teacher, split_holdout
 from adder.training.batches import TrainingBatches
+from adder.training.defaults import resolve
 from adder.training.processes import Processes
 from adder.training.recipes import Recipe
-from adder.training.settings import Request, Settings, fingerprint, resolve, seen_by
+from adder.training.settings import Request, Settings, fingerprint, seen_by
 from adder.training.sources import load_pretrained, load_start, load_teacher, weights_fingerprint
-from adder_runtime.data import Dataset, seen
+from adder.training.tensor_shapes import NARROWEST_PICTURE, default_arch, takes_tensors
+from adder_runtime.data import ArrayDataset, seen
+from adder_runtime.data.samples import Samples
 from adder_runtime.data.seen import Seen
 from adder_runtime.data.shares import open_for_training
 from adder_runtime.data.summary import announce
+from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.errors import InputError
 
 
@@ -29,8 +34,8 @@ class Job:
     model: nn.Module
     teacher: nn.Module | None
     batches: TrainingBatches
-    holdout: Dataset | None
-    test: Dataset | None
+    holdout: Samples | None
+    test: Samples | None
     seen: Seen
     processes: Processes
 
@@ -50,17 +55,24 @@ def prepare(
     init, teacher = _load_sources(request, settings, started)
     if settings is None:
         test_share = Recipe().override(request.overrides).test_share
-        division = open_for_training(data, seen_by(init, teacher), test_share, notify)
+        divide = partial(open_for_training, data, seen_by(init, teacher), test_share, notify)
+        division = divide(raw=takes_tensors(request.arch, init))
+        if request.is_pretrained and request.pretrained is None:
+            if isinstance(division.train, ArrayDataset) and min(division.train.pixels.shape[1:3]) < NARROWEST_PICTURE:
+                division = divide(raw=True)  # a few channels of positive readings
+            if isinstance(division.train, TensorDataset):
+                request = replace(request, arch=default_arch(division.train))
         if init is None and request.is_pretrained:  # last, since it may be a download
             init = load_pretrained(request.pretrained, request.arch, request.shortcut)
         settings = resolve(request, division, init, teacher, processes.has_fast_bfloat16)
-        if init and not (init.preprocess or request.preprocess):
+        if init and settings.preprocess and not (init.preprocess or request.preprocess):
             notify(f"{settings.init} does not say how its pictures were prepared; using {settings.preprocess}")
     else:
-        division = open_for_training(data, Seen.from_json(settings.seen_before), settings.recipe.test_share, notify)
+        seen_before, raw = Seen.from_json(settings.seen_before), settings.preprocess is None
+        division = open_for_training(data, seen_before, settings.recipe.test_share, notify, raw=raw)
         if fingerprint(division) != settings.data_fingerprint:
             raise InputError(
-                f"cannot resume: {settings.data} does not hold the pictures that the run began with. "
+                f"cannot resume: {settings.data} does not hold the {division.train.noun} that the run began with. "
                 "To go on with these, start a new run with --init and this run's last.pt"
             )
     model = build_model(settings, init, division.train)
@@ -73,12 +85,12 @@ def prepare(
         notify,
         {"training": training, "test": division.test},
         settings.preprocess,
-        holdout=holdout and f"{len(holdout):,} further training pictures, which score each epoch",
+        holdout=holdout and f"{len(holdout):,} further training {holdout.noun}, which score each epoch",
         augmentation=settings.recipe.augmentation,
         network=_describe_start(settings),
         device=processes.device,
     )
-    batches = TrainingBatches(training, settings.preprocess, settings.recipe, settings.seed)
+    batches = TrainingBatches(training, settings.inputs, settings.recipe, settings.seed)
     teacher_model = build_teacher(settings, teacher, batches) if teacher else None
     return Job(settings, model, teacher_model, batches, holdout, division.test, division.seen, processes)
 
@@ -116,4 +128,4 @@ def _describe_start(settings: Settings) -> str:
     if settings.init:
         return f"{settings.network.arch}, from {settings.init}"
     advice = ". Photos score far higher from a pretrained network: leave out --arch, or name one with --from"
-    return f"{settings.network.arch}, from scratch{advice}"
+    return f"{settings.network.arch}, from scratch{advice if settings.preprocess else ''}"

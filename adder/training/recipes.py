@@ -2,96 +2,89 @@
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import Any, Literal
+from dataclasses import fields, replace
+from typing import Annotated, Any, Literal
+
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+)
+from pydantic.dataclasses import dataclass
 
 from adder.adaptive_rate import DEFAULT_ETA
 from adder.models.resnet import PAPER_K_RANGE
-from adder_runtime.data import Dataset
+from adder_runtime.data.samples import Samples
 from adder_runtime.data.shares import TEST_SHARE
 from adder_runtime.errors import InputError
-from adder_runtime.levels import BITS
+from adder_runtime.levels import check_bits
 
 
-@dataclass(frozen=True)
+def _split(value: object) -> object:
+    return value.strip("()[] ").split(",") if isinstance(value, str) else value
+
+
+Share = Annotated[float, Field(ge=0, le=1)]
+PartialShare = Annotated[float, Field(ge=0, lt=1)]
+Coefficient = Annotated[float, Field(ge=-100, le=100)]
+
+
+@dataclass(frozen=True, config=ConfigDict(allow_inf_nan=False))
 class Recipe:
     """The defaults are the AdderNet paper's for CIFAR."""
 
-    epochs: int = 400
-    passes: int = 1  # over the data in each epoch
-    batch_size: int = 256  # over all processes together
+    epochs: Annotated[int, Field(ge=1, le=100_000)] = 400
+    passes: Annotated[int, Field(ge=1, le=1000)] = 1  # over the data in each epoch
+    batch_size: Annotated[int, Field(ge=2)] = 256  # over all processes together; batch norm needs two
     optimizer: Literal["sgd", "muon", "adam"] = "sgd"  # adam's rate is a share of each weight's size
-    learning_rate: float = 0.1
+    learning_rate: Annotated[float, Field(gt=0, lt=1e30)] = 0.1
     schedule: Literal["cosine", "steps"] = "cosine"
-    warmup: float = 0.0  # the share of the run over which the rate rises from 0
-    momentum: float = 0.9
-    weight_decay: float = 5e-4
-    eta: float = DEFAULT_ETA
-    k_range: tuple[float, float] = PAPER_K_RANGE
-    shift: int = 4  # pad by this many black pixels, and crop at random
+    warmup: PartialShare = 0.0  # of the run, over which the rate rises from 0
+    momentum: PartialShare = 0.9
+    weight_decay: PartialShare = 5e-4
+    eta: PositiveFloat = DEFAULT_ETA
+    k_range: Annotated[tuple[Coefficient, Coefficient], BeforeValidator(_split)] = PAPER_K_RANGE
+    shift: Annotated[int, Field(ge=0, le=256)] = 4  # pad by this many black pixels, and crop at random
     flip: bool = True
     random_resize: bool = False  # ImageNet's crop of random area and shape
-    smallest_crop: float = 0.08  # its least share of the area
-    label_smoothing: float = 0.0
-    test_share: float = TEST_SHARE  # of each class, set aside where the data has no test split
-    holdout: int = 0  # training pictures set aside to choose the best epoch; with none, the last is the best
-    tolerance: float = 0.0  # points by which a later epoch may trail on them, and still be the best
+    smallest_crop: Annotated[float, Field(gt=0, le=1)] = 0.08  # its least share of the area
+    label_smoothing: PartialShare = 0.0
+    test_share: PartialShare = TEST_SHARE  # of each class, set aside where the data has no test split
+    holdout: NonNegativeInt = 0  # training samples set aside to choose the best epoch; with none, the last is the best
+    tolerance: Annotated[float, Field(ge=0, le=100)] = 0.0  # points by which a later epoch may trail, and be the best
     precision: Literal["float32", "bfloat16"] = "float32"
     fast_gradient: bool = False  # on a CPU, adder layers compute the gradient of their input on bytes
     bits: int = 0  # from 4 to 8, adder layers round as they will when quantized
     weight_bits: int = 0  # 2 also rounds their weights to four levels
-    teacher_weight: float = 0.9  # the teacher's share of the loss
-    teacher_temperature: float = 4.0
-    feature_weight: float = 0.0  # of the distance to the teacher's last feature map
-    cnn_epochs: int = 0  # before a pretrained network is converted
-    remove: float = 0.9  # the share of its multiplications that the conversion aims to remove
+    teacher_weight: Share = 0.9  # the teacher's share of the loss
+    teacher_temperature: PositiveFloat = 4.0
+    feature_weight: NonNegativeFloat = 0.0  # of the distance to the teacher's feature maps
+    cnn_epochs: Annotated[int, Field(ge=0, le=100_000)] = 0  # before a pretrained network is converted
+    remove: Share = 0.7  # of its multiplications, which the conversion aims to remove
 
     def __post_init__(self) -> None:
-        for name, valid, expected in (
-            ("epochs", 1 <= self.epochs <= 100_000, "from 1 to 100,000"),
-            ("batch_size", self.batch_size >= 2, "at least 2, for batch norm"),
-            ("optimizer", self.optimizer in ("sgd", "muon", "adam"), "sgd, muon or adam"),
-            ("passes", 1 <= self.passes <= 1000, "from 1 to 1,000"),
-            ("warmup", 0 <= self.warmup < 1, "from 0 to under 1"),
-            ("smallest_crop", 0 < self.smallest_crop <= 1, "above 0 and at most 1"),
-            ("label_smoothing", 0 <= self.label_smoothing < 1, "from 0 to under 1"),
-            ("tolerance", 0 <= self.tolerance <= 100, "from 0 to 100"),
-            ("weight_bits", self.weight_bits in (0, 2), "2, or 0 for as many as the inputs have"),
-            ("feature_weight", 0 <= self.feature_weight < math.inf, "0 or more"),
-            ("cnn_epochs", 0 <= self.cnn_epochs <= 100_000, "from 0 to 100,000"),
-            ("remove", 0 <= self.remove <= 1, "from 0 to 1"),
-            ("learning_rate", 0 < self.learning_rate < 1e30, "positive and finite"),
-            ("schedule", self.schedule in ("cosine", "steps"), "cosine or steps"),
-            ("momentum", 0 <= self.momentum < 1, "from 0 to under 1"),
-            ("weight_decay", 0 <= self.weight_decay < 1, "from 0 to under 1"),
-            ("eta", 0 < self.eta < math.inf, "positive and finite"),
-            ("k_range", len(self.k_range) == 2 and -100 <= self.k_range[0] <= self.k_range[1] <= 100, "LOW,HIGH"),
-            ("shift", 0 <= self.shift <= 256, "from 0 to 256"),
-            ("test_share", 0 <= self.test_share < 1, "from 0 to under 1"),
-            ("holdout", self.holdout >= 0, "0 or more"),
-            ("precision", self.precision in ("float32", "bfloat16"), "float32 or bfloat16"),
-            ("bits", self.bits == 0 or self.bits in BITS, "from 4 to 8, or 0 for float"),
-            ("teacher_weight", 0 <= self.teacher_weight <= 1, "from 0 to 1"),
-            ("teacher_temperature", 0 < self.teacher_temperature < math.inf, "positive and finite"),
-        ):
-            if not valid:
-                raise InputError(f"{name} must be {expected}, not {getattr(self, name)}")
+        check_bits(self.bits or None, self.weight_bits or None)
+        if self.k_range[0] > self.k_range[1]:
+            raise InputError(f"k_range must be LOW,HIGH, not {self.k_range}")
 
     def override(self, changes: Mapping[str, Any]) -> "Recipe":
         """A copy with these settings changed. A value may be text, as typed on a command line."""
         names = [setting.name for setting in fields(self)]
-        parsed = {}
+        typed = {}
         for given, value in changes.items():
-            name = given.strip().replace("-", "_")
-            if name not in names:
+            if (name := given.strip().replace("-", "_")) not in names:
                 raise InputError(f"a recipe has no setting {given!r}; choose from {', '.join(names)}")
-            example = getattr(Recipe, name)
-            try:
-                parsed[name] = _parse(value, example)
-            except (KeyError, TypeError, ValueError) as error:
-                shown = ",".join(map(str, example)) if isinstance(example, tuple) else str(example).lower()
-                raise InputError(f"{name} takes a value like {shown}, not {value!r}") from error
-        return replace(self, **parsed)
+            typed[name] = value.strip().lower() if isinstance(value, str) else value
+        try:
+            return replace(self, **typed)
+        except ValidationError as error:
+            problem = error.errors()[0]
+            name = str(problem["loc"][0])
+            raise InputError(f"{name} cannot be {typed[name]!r}: {problem['msg'].lower()}") from error
 
     @property
     def augmentation(self) -> str:
@@ -157,8 +150,8 @@ RECIPES = {
 _MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
 
 
-def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = False) -> Recipe:
-    """A named recipe as it is, or a default one fitted to the data and to pictures of this side."""
+def choose_recipe(name: str, dataset: Samples, side: int, fine_tuning: bool = False) -> Recipe:
+    """A named recipe as it is, or a default one fitted to the data and to pictures of this side, 0 for tensors."""
     if name not in RECIPES:
         raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
     recipe = RECIPES[name]
@@ -181,7 +174,7 @@ def choose_recipe(name: str, dataset: Dataset, side: int, fine_tuning: bool = Fa
     )
 
 
-def _fitted_to_size(recipe: Recipe, dataset: Dataset, side: int) -> Recipe:
+def _fitted_to_size(recipe: Recipe, dataset: Samples, side: int) -> Recipe:
     """Small sets get several passes in an epoch, and large ones fewer epochs."""
     holdout = min(len(dataset) // 10, 200) if len(dataset) >= 20 else 0
     steps = max((len(dataset) - holdout) // recipe.batch_size, 1)
@@ -201,12 +194,3 @@ def _fitted_to_size(recipe: Recipe, dataset: Dataset, side: int) -> Recipe:
 
 def _cosine(progress: float) -> float:
     return (1 + math.cos(math.pi * progress)) / 2
-
-
-def _parse(value: Any, example: object) -> Any:
-    if isinstance(example, tuple):
-        return tuple(map(float, value.strip("()[] ").split(",") if isinstance(value, str) else value))
-    text = str(value).strip().lower()
-    if isinstance(example, bool):
-        return {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False}[text]
-    return type(example)(text)  # type: ignore[call-arg]

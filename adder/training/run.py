@@ -12,6 +12,7 @@ from adder.training import pretrained
 from adder.training.assembly import build_converted
 from adder.training.job import Job, prepare
 from adder.training.losses import Loss
+from adder.training.memory import reuse_freed_memory
 from adder.training.plot import plot_metrics
 from adder.training.processes import join_processes
 from adder.training.progress import Clock, Progress, Stage
@@ -64,6 +65,7 @@ def train(
     """
     if resume and overwrite:
         raise InputError("--resume and --overwrite contradict each other")
+    reuse_freed_memory()
     run = RunFolder(folder)
     processes = join_processes(device)
     try:

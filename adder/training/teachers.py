@@ -23,35 +23,40 @@ class OnnxModel(nn.Module):
         self.session = Session(path, torch.get_num_threads())
         self.fingerprint = f"{digest(np.fromfile(path, np.uint8)):016x}"
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, images: Tensor, *others: Tensor) -> Tensor:
         info, batch = self.session.info, images.float().cpu()
         if info.input_format == "uint8-nhwc":
             pixels = (255 * _shades(batch, info.require_preprocess())).round().clamp(0, 255).byte()
             inputs = info.to_input(pixels.permute(0, 2, 3, 1).numpy())
         else:
             inputs = batch.contiguous().numpy()
-        (outputs,) = self.session.run_batches([inputs])
+        outputs = self.session.run(inputs, *(other.float().cpu().numpy() for other in others))
         scores = torch.from_numpy(to_scores(outputs, len(images))).to(images.device)
         is_softmax = scores.min() >= 0 and (scores.sum(1) - 1).abs().max() < 1e-4
         return scores.clamp(min=1e-12).log() if is_softmax else scores
 
 
 class Teacher(nn.Module):
-    def __init__(self, model: nn.Module, own: Preprocess, students: Preprocess, columns: list[int]) -> None:
+    def __init__(
+        self, model: nn.Module, own: Preprocess | None, students: Preprocess | None, columns: list[int]
+    ) -> None:
         super().__init__()
         self.model, self.own, self.students, self.columns = model, own, students, columns
 
-    def forward(self, images: Tensor) -> Tensor:
-        scores: Tensor = self.model(images if self.own == self.students else self._as_its_own(images))
+    def forward(self, *inputs: Tensor) -> Tensor:
+        if self.own and self.students and self.own != self.students:
+            inputs = (_prepared_anew(inputs[0], self.students, self.own),)
+        scores: Tensor = self.model(*inputs)
         return scores[:, self.columns]
 
-    def _as_its_own(self, images: Tensor) -> Tensor:
-        shades = _shades(images, self.students)
-        if self.own.channels < self.students.channels:
-            shades = (shades * _by_channel(_LUMA, shades)).sum(1, keepdim=True)
-        if self.own.size != self.students.size:
-            shades = interpolate(shades, self.own.size, mode="bilinear", antialias=True)
-        return (shades - _by_channel(self.own.mean, shades)) / _by_channel(self.own.std, shades)
+
+def _prepared_anew(images: Tensor, old: Preprocess, new: Preprocess) -> Tensor:
+    shades = _shades(images, old)
+    if new.channels < old.channels:
+        shades = (shades * _by_channel(_LUMA, shades)).sum(1, keepdim=True)
+    if new.size != old.size:
+        shades = interpolate(shades, new.size, mode="bilinear", antialias=True)
+    return (shades - _by_channel(new.mean, shades)) / _by_channel(new.std, shades)
 
 
 def _shades(images: Tensor, preprocess: Preprocess) -> Tensor:

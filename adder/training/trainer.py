@@ -18,17 +18,18 @@ from adder.conversion.optimizer import RelativeAdam
 from adder.low_bit import choose_levels
 from adder.models.resnet import shortcut_coefficients
 from adder.muon import Muon
-from adder.training.batches import TrainingBatches, evaluation_batches
+from adder.training.batches import Inputs, TrainingBatches, arguments, evaluation_batches
 from adder.training.features import last_feature_map, outputs_of
 from adder.training.losses import Loss, Outputs, RecipeLoss
 from adder.training.processes import Processes
 from adder.training.progress import Clock, Stage
 from adder.training.recipes import Recipe
 from adder.training.run_folder import Epoch
-from adder_runtime.data import Dataset
+from adder_runtime.data.samples import Samples
 from adder_runtime.errors import CheckError, InputError
 
 REFRESH_PICTURES = 2048
+LEVEL_SAMPLES = 128
 OPTIMIZERS: dict[str, Callable[..., torch.optim.Optimizer]] = {"sgd": torch.optim.SGD, "muon": Muon}
 
 
@@ -65,7 +66,7 @@ class Trainer:
         self.optimizer = self._make_optimizer()
 
     def _find_feature_maps(self) -> tuple[nn.Module | None, nn.Module | None]:
-        images = next(self.batches.spare(2))[0][:2].to(self.processes.device)
+        images = [tensor[:2] for tensor in arguments(next(self.batches.spare(2))[0], self.processes.device)]
         ours, theirs = (
             last_feature_map(self.model, images),
             None if self.teacher is None else last_feature_map(self.teacher, images),
@@ -108,10 +109,13 @@ class Trainer:
 
     def start_rounding(self) -> None:
         """Every process searches on the same batch, and so finds the same levels."""
-        ((images, _),) = self.batches.epoch(0, 0, self.processes.count, 1)
-        choose_levels(self.model, images.to(self.processes.device), self.recipe.bits)
+        batches = [arguments(inputs, self.processes.device) for inputs, _ in self.batches.spare(LEVEL_SAMPLES)]
+        if len(batches[0]) > 1:
+            raise InputError("--bits and --weight-bits fine-tune a network of one input")
+        weight_bits = None if self._by_signs else self.recipe.weight_bits or None  # signs need only one bit
+        choose_levels(self.model, torch.cat([batch[0] for batch in batches]), self.recipe.bits, weight_bits)
 
-    def train_epoch(self, epoch: int, holdout: Dataset | None, clock: Clock) -> Epoch:
+    def train_epoch(self, epoch: int, holdout: Samples | None, clock: Clock) -> Epoch:
         """Train through `epoch`, counted from 1, and leave the model with fresh batch-norm statistics."""
         started = time.perf_counter()
         torch.manual_seed((self.batches.seed * 1_000_003 + epoch) * self.processes.count + self.processes.rank)
@@ -139,18 +143,18 @@ class Trainer:
             stage=self.stage,
         )
 
-    def step(self, images: Tensor, labels: Tensor, learning_rate: float) -> tuple[float, float]:
+    def step(self, images: Inputs, labels: Tensor, learning_rate: float) -> tuple[float, float]:
         """One update. Returns the batch's loss, and the share of it that was judged right."""
         device = self.processes.device
-        images, labels = images.to(device), labels.to(device)
+        inputs, labels = arguments(images, device), labels.to(device)
         with (
             torch.no_grad(),
             torch.autocast(device.type, torch.bfloat16, self._in_bfloat16 or self._teacher_in_bfloat16),
         ):
-            taught = None if self.teacher is None else self._outputs(self.teacher, self._feature_maps[1], images)
+            taught = None if self.teacher is None else self._outputs(self.teacher, self._feature_maps[1], inputs)
         by_signs = as_convolutions(self.model) if self._by_signs else nullcontext()
         with torch.autocast(device.type, torch.bfloat16, self._in_bfloat16), by_signs:
-            outputs = self._outputs(self._synchronised, self._feature_maps[0], images)
+            outputs = self._outputs(self._synchronised, self._feature_maps[0], inputs)
         loss = self.loss(outputs, labels, taught)
         self.optimizer.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
@@ -162,21 +166,21 @@ class Trainer:
         return mean_loss, mean_hit_rate
 
     @torch.no_grad()
-    def top1(self, dataset: Dataset) -> float:
+    def top1(self, dataset: Samples) -> float:
         self.model.eval()
         batch_size = self.batches.batch_size // self.processes.count  # what is known to fit in memory
         hits = sum(
-            int((self.model(images.to(self.processes.device)).argmax(1).cpu() == labels).sum())
-            for images, labels in evaluation_batches(dataset, self.batches.preprocess, batch_size)
+            int((self.model(*arguments(inputs, self.processes.device)).argmax(1).cpu() == labels).sum())
+            for inputs, labels in evaluation_batches(dataset, self.batches.inputs, batch_size)
         )
         return 100 * hits / len(dataset)
 
     @staticmethod
-    def _outputs(model: nn.Module, feature_map: nn.Module | None, images: Tensor) -> Outputs:
+    def _outputs(model: nn.Module, feature_map: nn.Module | None, inputs: list[Tensor]) -> Outputs:
         with outputs_of(feature_map) as features:
-            return Outputs(model(images).float(), features[-1])
+            return Outputs(model(*inputs).float(), features[-1])
 
-    def _settle(self, epoch: int, holdout: Dataset | None) -> float | None:
+    def _settle(self, epoch: int, holdout: Samples | None) -> float | None:
         pictures = min(REFRESH_PICTURES, len(self.batches) * self.batches.batch_size)
         if epoch < self.recipe.epochs:  # these statistics serve only a passing score
             pictures = min(pictures, max(len(self.batches) * self.batches.batch_size // 16, 256))

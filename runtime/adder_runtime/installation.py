@@ -12,8 +12,10 @@ TRAIN_EXTRA = {
     "onnx_ir": "onnx-ir",
     "onnxscript": "onnxscript",
     "matplotlib": "matplotlib",
+    "pydantic": "pydantic",
     "safetensors": "safetensors",
     "sklearn": "scikit-learn",
+    "timm": "timm",
 }
 
 

@@ -3,17 +3,18 @@ import pytest
 import torch
 
 import adder
+from adder.adaptive_rate import AdderLayer
 from adder.checkpoint import load_model
 from adder.models import ARCHITECTURES
 from adder.models.resnet import shortcut_coefficients
 from adder_runtime.errors import InputError
 from adder_runtime.preprocess import PRESETS
 
-ADDER_LAYERS = {"lenet5": 5, "vgg-small": 5, "resnet18": 19, "resnet50": 52}
+ADDER_LAYERS = {"lenet5": 5, "vgg-small": 5, "resnet18": 19, "resnet50": 52, "signalnet": 8}
 
 
 def adder_layers(model):
-    return [module for module in model.modules() if isinstance(module, adder.AdderConv2d | adder.AdderLinear)]
+    return [module for module in model.modules() if isinstance(module, AdderLayer)]
 
 
 @pytest.mark.parametrize("name", ARCHITECTURES)
@@ -25,7 +26,7 @@ def test_every_network_trains_and_has_a_twin(name):
     assert [p.shape for p in model.parameters()] == [p.shape for p in twin.parameters()]
     assert len(adder_layers(model)) == (ADDER_LAYERS.get(name) or int(name.removeprefix("resnet")))
     assert not adder_layers(twin)
-    logits = model(torch.randn(2, architecture.in_channels, 32, 32))
+    logits = model(torch.randn(2, architecture.in_channels, 1 if name == "signalnet" else 32, 32))
     assert logits.shape == (2, 7)
     logits[0, 0].backward()
     assert all(parameter.grad.isfinite().all() for parameter in model.parameters())
