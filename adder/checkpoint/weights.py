@@ -63,7 +63,7 @@ def _build(network: Network, weights: Weights) -> nn.Module:
     if not is_converted(weights):
         return network.build()
     model = replace(network, layer="conv").build()
-    convert_like(model, {*weights, *(_WRAPPERS.sub("", key) for key in weights)})
+    convert_like(model, weights | {_WRAPPERS.sub("", key): tensor for key, tensor in weights.items()})
     return model
 
 

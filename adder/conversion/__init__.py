@@ -17,6 +17,7 @@ from adder.conversion.modules import (
     FeatureNorm,
     Normalised,
     adder_like,
+    can_trim,
     convert_like,
     is_converted,
     norm_after,
@@ -53,6 +54,8 @@ def convert(
     keep_first: bool = True,
     keep_last: bool = True,
     keep: Iterable[str] = (),
+    drop: Iterable[str] = (),
+    stem: int | None = None,
     eta: float | None = DEFAULT_ETA,
     report: Callable[[Conversion], object] | None = _print_report,
     progress: Callable[[int, int], object] | None = None,
@@ -60,8 +63,10 @@ def convert(
     """Replace the model's convolutions and linear layers with adder layers, in place, and return it.
 
     With `data`, which is batches of inputs, the model keeps what it has learned. Layers that would cost much accuracy
-    for little work are then left, as far as `remove`, a share of the multiplications, allows. Without it, each new
-    layer starts from fresh weights. `like` is the state dict of this CNN as converted with data, which is restored.
+    for little work are then left, as far as `remove`, a share of the multiplications, allows. `drop` names residual
+    blocks to take out, whose work the blocks before them take over. `stem` narrows the window of a first layer,
+    which goes on multiplying, to that side. Without `data`, each new layer starts from fresh weights. `like` is the
+    state dict of this CNN as converted with data, which is restored.
 
     A layer gets batch norm unless its output already goes straight into one. `keep` names more modules to leave, with
     all inside them. `report` is told what was done, and `progress` how many of how many layers are done; by default
@@ -75,31 +80,38 @@ def convert(
         raise ArgumentError(f"remove is a share from 0 to 1, not {remove}")
     if data is not None and unwrapped(model) is not model:
         options: Any = {"remove": remove, "keep_first": keep_first, "keep_last": keep_last, "keep": keep, "eta": eta}
-        convert(unwrapped(model), data, report=report, progress=progress, **options)
+        convert(unwrapped(model), data, drop=drop, stem=stem, report=report, progress=progress, **options)
         return model
     if isinstance(model, WEIGHTED):
         raise ArgumentError("convert takes a network, not a single layer: use AdderConv2d or AdderLinear")
     names = [name for name, _ in model.named_modules(remove_duplicate=False)]
-    roots = [keep] if isinstance(keep, str) else list(keep)
-    if unknown := set(roots).difference(names):
-        raise ArgumentError(f"keep names modules that the model does not have: {', '.join(sorted(unknown))}")
+    roots, dropped = _modules_named("keep", keep, names), _modules_named("drop", drop, names)
+    if (dropped or stem) and data is None:
+        raise ArgumentError("drop and stem need data, to fit what remains")
     flow = trace_dataflow(model)
     reasons = {
         **dict.fromkeys(flow.last if keep_last else (), "a last layer"),
         **dict.fromkeys(flow.first if keep_first else (), "a first layer"),
-        **{name: "as asked" for name in names if any(f"{name}.".startswith(f"{root}.") for root in roots)},
+        **{name: "as asked" for name in names if _is_within(name, roots)},
     }
     owners = Counter(id(parameter) for module in model.modules() for parameter in module.parameters(recurse=False))
-    conversion = Conversion(traced=flow.complete)
+    conversion = Conversion(dropped=dropped, traced=flow.complete)
     shared = set()
     for name, layer in model.named_modules():
         if name in flow.read_directly or any(owners[id(each)] > 1 for each in layer.parameters(recurse=False)):
             shared.add(name)
-        if isinstance(layer, WEIGHTED) and not isinstance(layer, AdderLayer):
+        if isinstance(layer, WEIGHTED) and not isinstance(layer, AdderLayer) and not _is_within(name, dropped):
             if reason := reasons.get(name) or _obstacle(name, layer, flow, name in shared):
                 conversion.left[name] = reason
             else:
                 conversion.converted.append(name)
+    if stem is not None:
+        stems = flow.first.intersection(conversion.left) - shared
+        conversion.trimmed = {
+            name: stem for name in sorted(stems) if stem > 0 and can_trim(model.get_submodule(name), stem)
+        }
+        if not conversion.trimmed:
+            raise ArgumentError(f"the model has no padded first convolution whose window can be narrowed to {stem}")
     if data is None:
         _start_afresh(model, conversion, flow, eta)
     else:
@@ -114,6 +126,17 @@ def convert(
     if report:
         report(conversion)
     return model
+
+
+def _modules_named(option: str, given: Iterable[str], names: list[str]) -> list[str]:
+    roots = [given] if isinstance(given, str) else list(dict.fromkeys(given))
+    if unknown := set(roots).difference(names):
+        raise ArgumentError(f"{option} names modules that the model does not have: {', '.join(sorted(unknown))}")
+    return [root for root in roots if not _is_within(root, set(roots) - {root})]
+
+
+def _is_within(name: str, roots: Iterable[str]) -> bool:
+    return any(f"{name}.".startswith(f"{root}.") for root in roots)
 
 
 def _restore(model: Model, state: Mapping[str, Tensor], eta: float | None) -> Model:

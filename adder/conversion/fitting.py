@@ -61,9 +61,7 @@ def fit(adder: Any, norm: Any, moments: Moments, prior: Tensor) -> float:
     parts = []
     for group, own in enumerate(prior.flatten(1).cpu().chunk(groups_of(adder))):
         x_mean, y_mean, xx, xy, yy = moments.of_group(group)
-        pull = float(xx.diagonal().mean()) * max(PULL, PULL * len(xx) / moments.count) + 1e-20
-        xx.diagonal().add_(pull)
-        wanted = torch.cholesky_solve(xy + pull * own.T, torch.linalg.cholesky(xx)).T
+        wanted, pull = _ridge(xx, xy, own, max(PULL, PULL * len(xx) / moments.count))
         indices, scales = round_with_feedback(wanted, xx, torch.tensor([-1.0, 1.0]), rescale=True)
         signs = 2.0 * indices - 1
         variance = (((signs @ xx) * signs).sum(1) - pull * len(xx)).clamp(min=0)
@@ -76,6 +74,21 @@ def fit(adder: Any, norm: Any, moments: Moments, prior: Tensor) -> float:
     for tensor, value in zip((norm.running_mean, norm.running_var, norm.weight, norm.bias), statistics, strict=True):
         tensor.copy_(value)
     return max(float(missed.sum() / (total.sum() + 1e-30)), 0)
+
+
+def fit_convolution(layer: Any, moments: Moments) -> None:
+    """Set an ungrouped convolution's weights and bias."""
+    x_mean, y_mean, xx, xy, _ = moments.of_group(0)
+    weight, _ = _ridge(xx, xy, xy.new_zeros(xy.T.shape), PULL / 100)
+    layer.weight.copy_(weight.reshape(layer.weight.shape))
+    layer.bias.copy_(y_mean - weight @ x_mean)
+
+
+def _ridge(xx: Tensor, xy: Tensor, prior: Tensor, strength: float) -> tuple[Tensor, float]:
+    """The regression's weights, and the pull toward `prior`, which is added to the diagonal of `xx`."""
+    pull = float(xx.diagonal().mean()) * strength + 1e-20
+    xx.diagonal().add_(pull)
+    return torch.cholesky_solve(xy + pull * prior.T, torch.linalg.cholesky(xx)).T, pull
 
 
 def _windows(layer: Any, inputs: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import inspect
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from copy import deepcopy
 from typing import Any
 
@@ -124,6 +124,10 @@ class _ExampleTracer(LayerTracer):
 
     def getattr(self, attr: str, attr_val: Any, parameter_proxy_cache: dict[str, Any]) -> Any:
         return attr_val if self._running else super().getattr(attr, attr_val, parameter_proxy_cache)
+
+    def iter(self, obj: fx.Proxy) -> Iterator[Any]:
+        """The sides of a shape stay in the graph; how many there are is fixed."""
+        return (obj[index] for index in range(len(self.runner.env[obj.node])))  # type: ignore[index]
 
     def to_bool(self, obj: fx.Proxy) -> bool:
         value = self.runner.env[obj.node]

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 from torch import Tensor, fx, nn
-from torch.nn.modules.batchnorm import _BatchNorm
 
-from adder.conversion.fitting import Moments, fit, places_needed
+from adder.conversion.fitting import Moments, fit, fit_convolution, places_needed
 from adder.conversion.graph import Evaluation, Graph
-from adder.conversion.levelling import changes_nothing, divided_weight, is_sum, level
-from adder.conversion.modules import Converted, replace_modules
+from adder.conversion.levelling import divided_weight, level
+from adder.conversion.modules import Converted, Trimmed, drop_blocks, replace_modules
 from adder.conversion.report import Conversion
+from adder.conversion.residuals import own_norm, shortcuts_first, sum_and_shortcut, sums_taken_over
 from adder.conversion.samples import Samples
 from adder.conversion.survey import poor_trades, survey
 
@@ -33,6 +33,7 @@ def transfer(
 ) -> nn.Module:
     """The AdderNet for the layers in `conversion`, which is filled in. `cnn` is a copy in eval mode, and is changed."""
     graph = Graph(cnn, samples[0][:2])
+    later_sums = sums_taken_over(graph, conversion.dropped)
     measures = survey(cnn, samples)
     for name in conversion.converted:
         layer: Any = cnn.get_submodule(name)
@@ -48,27 +49,52 @@ def transfer(
     nodes = [node for node in nodes if node.target not in conversion.left]
     conversion.converted = [str(node.target) for node in nodes]
     factors = level(cnn, graph, measures, conversion.converted, fixed)
-    walk = _Walk(graph, cnn, samples)
-    work = sum(measures[name].multiplications for name in conversion.converted)
-    for done, node in enumerate(_shortcuts_first(graph, nodes)):
+    walk = _Walk(graph, cnn, samples, conversion.dropped, later_sums)
+    for name, side in conversion.trimmed.items():
+        walk.trim(name, side)
+    for done, node in enumerate(shortcuts_first(graph, nodes)):
         name = str(node.target)
         conversion.errors[name] = walk.convert(node, factors.get(name), eta)
         progress(done + 1, len(nodes))
-    conversion.given_batch_norm = [str(node.target) for node in nodes if not _own_norm(graph, node)]
-    conversion.multiplications_removed = work / max(sum(each.multiplications for each in measures.values()), 1)
+    conversion.given_batch_norm = [str(node.target) for node in nodes if not own_norm(graph, node)]
+    left = sum(
+        measures[name].multiplications * _size(walk.student.get_submodule(name)) / _size(cnn.get_submodule(name))
+        for name in conversion.left
+        if name in measures
+    )
+    conversion.multiplications_removed = 1 - left / max(sum(each.multiplications for each in measures.values()), 1)
     return walk.student
+
+
+def _size(layer: nn.Module) -> int:
+    return max(parameter.numel() for parameter in layer.parameters())
 
 
 class _Walk:
     """Takes batches through both networks side by side, only as far as the next layer needs."""
 
-    def __init__(self, graph: Graph, cnn: nn.Module, samples: Samples) -> None:
+    def __init__(
+        self, graph: Graph, cnn: nn.Module, samples: Samples, dropped: list[str], later_sums: dict[fx.Node, fx.Node]
+    ) -> None:
         self.graph, self.cnn, self.student, self.samples = graph, cnn, deepcopy(cnn), samples
+        drop_blocks(self.student, dropped)
+        self._student_graph = Graph(self.student, samples[0][:2]) if dropped else graph
+        self._later_sums = later_sums
         self._kept: dict[int, tuple[Evaluation, Evaluation]] = {}
+
+    def trim(self, name: str, side: int) -> None:
+        layer, (node, *_) = self.cnn.get_submodule(name), self.graph.calls(name)
+        narrower = Trimmed(layer, side).requires_grad_(False)
+        moments, batches = Moments(narrower.trimmed), self._batches_for(node)
+        for number in range(batches):
+            teacher = Evaluation(self.graph, self.cnn, self.samples[number])
+            moments.add(teacher[node.all_input_nodes[0]], teacher[node], places_needed(layer))
+        fit_convolution(narrower.trimmed, moments)
+        replace_modules(self.student, {self.student.get_submodule(name): narrower})
 
     def convert(self, node: fx.Node, factors: Tensor | None, eta: float | None) -> float:
         layer: Any = self.cnn.get_submodule(str(node.target))
-        norm_node = _own_norm(self.graph, node)
+        norm_node = own_norm(self.graph, node)
         converted = Converted(layer, eta, scale=factors is not None, norm=norm_node is None).eval()
         weight = layer.weight
         if factors is not None:
@@ -80,17 +106,16 @@ class _Walk:
             gain = old.weight * (old.running_var + old.eps).rsqrt()
             offset = old.bias - gain * old.running_mean
         along_channels = (-1, *[1] * (weight.dim() - 2))
-        shortcut = _shortcut(self.graph, node)
-        places = self.graph.shapes[node].numel() // 2 // len(weight) * self.samples.batch_size
-        batches = max(places_needed(layer) / places, FEWEST_SAMPLES / self.samples.batch_size)
-        batches = min(math.ceil(batches), self.samples.batches)
-        moments = Moments(layer)
+        (own,) = self._student_graph.calls(str(node.target))
+        goal, shortcut = self._goal_and_shortcut(node, own)
+        moments, batches = Moments(layer), self._batches_for(node)
         for number in range(batches):
             teacher, student = self._evaluations(number)
-            inputs = student[node.all_input_nodes[0]]
-            targets = torch.addcmul(offset.reshape(along_channels), teacher[node], gain.reshape(along_channels))
+            inputs = student[own.all_input_nodes[0]]
             if shortcut:  # aiming at the CNN's sum corrects what earlier layers left in the shortcut
-                targets += teacher[shortcut] - student[shortcut]
+                targets = teacher[goal] - student[shortcut]
+            else:
+                targets = torch.addcmul(offset.reshape(along_channels), teacher[node], gain.reshape(along_channels))
             moments.add(
                 inputs if factors is None else converted.scale(inputs), targets, -(-places_needed(layer) // batches)
             )
@@ -101,65 +126,27 @@ class _Walk:
         replace_modules(self.student, {self.student.get_submodule(str(node.target)): converted})
         return error
 
+    def _batches_for(self, node: fx.Node) -> int:
+        layer = self.graph.module(node)
+        places = self.graph.shapes[node].numel() // 2 // len(layer.weight) * self.samples.batch_size
+        batches = max(places_needed(layer) / places, FEWEST_SAMPLES / self.samples.batch_size)
+        return min(math.ceil(batches), self.samples.batches)
+
+    def _goal_and_shortcut(self, node: fx.Node, own: fx.Node) -> tuple[fx.Node, fx.Node | None]:
+        """For a layer that ends a block, the CNN's sum to aim at, and the shortcut in the student that helps."""
+        theirs, ours = sum_and_shortcut(self.graph, node), sum_and_shortcut(self._student_graph, own)
+        if not (theirs and ours):
+            return node, None
+        goal = theirs[0]
+        while goal in self._later_sums:
+            goal = self._later_sums[goal]
+        return goal, ours[1]
+
     def _evaluations(self, number: int) -> tuple[Evaluation, Evaluation]:
         if number not in self._kept:
             batch = self.samples[number]
             self._kept[number] = (
                 Evaluation(self.graph, self.cnn, batch),
-                Evaluation(self.graph, self.student, batch.clone()),
+                Evaluation(self._student_graph, self.student, batch.clone()),
             )
         return self._kept[number]
-
-
-def _only_reader(node: fx.Node) -> fx.Node | None:
-    readers = [user for user in node.users if user.users or user.op == "output"]
-    return readers[0] if len(readers) == 1 else None
-
-
-def _own_norm(graph: Graph, node: fx.Node) -> fx.Node | None:
-    """The batch norm that serves this layer alone, along its channels."""
-    reader = _only_reader(node)
-    if reader is None or not isinstance(norm := graph.module(reader), _BatchNorm):
-        return None
-    along_channels = len(graph.shapes[node]) == graph.module(node).weight.dim()
-    usable = norm.affine and norm.track_running_stats and len(graph.calls(str(reader.target))) == 1
-    return reader if along_channels and usable else None
-
-
-def _shortcut(graph: Graph, node: fx.Node) -> fx.Node | None:
-    """What the layer's output is added to, if nothing else happens to it and it ends the longer of the two paths."""
-    end = _own_norm(graph, node) or node
-    if end is not node and not all(map(changes_nothing, graph.module(end).children())):
-        return None
-    while (reader := _only_reader(end)) and changes_nothing(graph.module(reader)):
-        end = reader
-    if reader is None or not is_sum(graph, reader) or len(reader.all_input_nodes) != 2:
-        return None
-    (other,) = set(reader.all_input_nodes) - {end}
-    return other if len(_ancestors(other)) < len(_ancestors(end)) else None
-
-
-def _ancestors(node: fx.Node) -> set[fx.Node]:
-    found, pending = set(), [node]
-    while pending:
-        if (each := pending.pop()) not in found:
-            found.add(each)
-            pending += each.all_input_nodes
-    return found
-
-
-def _shortcuts_first(graph: Graph, nodes: list[fx.Node]) -> list[fx.Node]:
-    """In the order of the graph, but each layer after those on its shortcut."""
-    ordered: dict[fx.Node, None] = {}
-
-    def place(node: fx.Node) -> None:
-        if shortcut := _shortcut(graph, node):
-            before = _ancestors(shortcut)
-            for earlier in nodes:
-                if earlier in before and earlier not in ordered:
-                    place(earlier)
-        ordered[node] = None
-
-    for node in nodes:
-        place(node)
-    return list(ordered)

@@ -1,7 +1,7 @@
 """The modules that take a convolution's place."""
 
 from collections import OrderedDict
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
@@ -89,6 +89,39 @@ class Converted(nn.Sequential):
         return apply_weights(self.adder, input, weight.detach().sign() + (weight - weight.detach()))
 
 
+class Dropped(nn.Module):
+    """Stands where a residual block was. Its key in the state dict tells it from a block whose weights are missing."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.register_buffer("dropped", torch.ones((), dtype=torch.bool))
+
+    def forward(self, input: Tensor) -> Tensor:
+        return input
+
+
+class Trimmed(nn.Sequential):
+    """A convolution like `layer` with a smaller window, of `side`, around the same centre."""
+
+    trimmed: Any
+
+    def __init__(self, layer: Any, side: int) -> None:
+        padding = [pad - (old - side) // 2 for pad, old in zip(layer.padding, layer.kernel_size, strict=True)]
+        settings = {name: getattr(layer, name) for name in _CONV_SETTINGS} | {"kernel_size": side, "padding": padding}
+        super().__init__(OrderedDict(trimmed=type(layer)(**settings, device=layer.weight.device)))
+
+
+def can_trim(layer: Any, side: int) -> bool:
+    if type(layer) not in (nn.Conv1d, nn.Conv2d) or isinstance(layer.padding, str) or layer.groups > 1:
+        return False
+    windows = zip(layer.kernel_size, layer.padding, layer.dilation, strict=True)
+    return all(0 < old - side <= 2 * pad and (old - side) % 2 == 0 and gap == 1 for old, pad, gap in windows)
+
+
+def drop_blocks(model: nn.Module, names: Iterable[str]) -> None:
+    replace_modules(model, {model.get_submodule(name): Dropped() for name in names})
+
+
 @contextmanager
 def as_convolutions(model: nn.Module) -> Iterator[None]:
     """Train converted layers as convolutions with the signs of their weights, which is faster and allows bfloat16.
@@ -138,17 +171,16 @@ def is_converted(keys: Collection[str]) -> bool:
     return any(key.endswith(".adder.weight") for key in keys)
 
 
-def convert_like(model: nn.Module, keys: Collection[str], eta: float | None = DEFAULT_ETA) -> list[str]:
-    """Give a CNN the converted layers that a state dict's keys show, with unset weights. Returns their names."""
-    layers = {
-        name: layer
-        for name, layer in model.named_modules()
-        if isinstance(layer, CONVERTIBLE) and f"{name}.adder.weight" in keys
-    }
+def convert_like(model: nn.Module, state: Mapping[str, Tensor], eta: float | None = DEFAULT_ETA) -> None:
+    """Give a CNN the modules that a converted state dict shows, with unset weights."""
+    replacements: dict[nn.Module, nn.Module] = {}
     with torch.random.fork_rng([]):
-        replacements: dict[nn.Module, nn.Module] = {
-            layer: Converted(layer, eta, scale=f"{name}.scale.weight" in keys, norm=f"{name}.norm.weight" in keys)
-            for name, layer in layers.items()
-        }
+        for name, layer in model.named_modules():
+            if f"{name}.dropped" in state:
+                replacements[layer] = Dropped()
+            elif isinstance(layer, CONVERTIBLE) and f"{name}.adder.weight" in state:
+                scale, norm = (f"{name}.{part}.weight" in state for part in ("scale", "norm"))
+                replacements[layer] = Converted(layer, eta, scale=scale, norm=norm)
+            elif (weight := state.get(f"{name}.trimmed.weight")) is not None and can_trim(layer, weight.shape[-1]):
+                replacements[layer] = Trimmed(layer, weight.shape[-1])
     replace_modules(model, replacements)
-    return list(layers)

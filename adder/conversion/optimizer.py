@@ -32,6 +32,8 @@ class RelativeAdam(Optimizer):
                     unit = _unit(module, parameter.detach())
                     self.state[parameter] = {"steps": 0, "mean": zeros, "square": zeros.clone(), "unit": unit}
         for module in model.modules():
+            if isinstance(module, ChannelScale) and module.weight.requires_grad:
+                self.state[module.weight]["floor"] = module.weight.detach() / 100  # only a positive factor fuses
             if isinstance(module, Converted) and module.adder.weight.requires_grad:
                 weight = module.adder.weight.detach()
                 self.state[module.adder.weight] |= {
@@ -61,6 +63,8 @@ class RelativeAdam(Optimizer):
                 parameter.mul_(1 - group["lr"] * group["weight_decay"]).addcdiv_(
                     mean * state["unit"], size, value=-rate
                 )
+                if "floor" in state:
+                    parameter.clamp_(min=state["floor"])
         return loss
 
 

@@ -16,6 +16,8 @@ class Conversion:
     converted: list[str] = field(default_factory=list)
     given_batch_norm: list[str] = field(default_factory=list)
     left: dict[str, str] = field(default_factory=dict)
+    dropped: list[str] = field(default_factory=list)
+    trimmed: dict[str, int] = field(default_factory=dict)  # to windows of this side
     traced: bool = True
     errors: dict[str, float] = field(default_factory=dict)
     multiplications_removed: float | None = None
@@ -27,6 +29,8 @@ class Conversion:
             error = f", error {self.errors[name]:.1%}" if name in self.errors else ""
             lines.append(f"  {name}: converted{error}" + (", batch norm added" * (name in self.given_batch_norm)))
         lines += [f"  {name}: left, {reason}" for name, reason in self.left.items()]
+        lines += [f"  {name}: trimmed to a window of {side}" for name, side in self.trimmed.items()]
+        lines += [f"  {name}: dropped" for name in self.dropped]
         if self.multiplications_removed is not None:
             lines.append(f"multiplications removed: {self.multiplications_removed:.1%}")
         if not self.traced:

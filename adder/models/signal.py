@@ -50,13 +50,20 @@ class SignalNet(nn.Module):
         self.fc = nn.Linear(WIDTHS[-1], num_classes)
 
     def forward(self, x: Tensor) -> Tensor:
-        sides = list(x.shape[1:])
-        if len(sides) > 1:
-            x = x.movedim(len(sides) - sides[::-1].index(max(sides)), -1)
-        channels = signal_channels(sides)
-        x = self.units(x.reshape(-1, channels, math.prod(sides) // channels))
-        x = relu(self.bn1(self.conv1(x)))
-        if x.shape[2] > LONGEST:
-            x = max_pool1d(x, math.ceil(x.shape[2] / LONGEST))
-        scores: Tensor = self.fc(torch.mean(self.blocks(x), 2))
+        x = relu(self.bn1(self.conv1(self.units(_channels_by_time(x)))))
+        scores: Tensor = self.fc(torch.mean(self.blocks(_shortened(x)), 2))
         return scores
+
+
+@torch.fx.wrap
+def _channels_by_time(x: Tensor) -> Tensor:
+    sides = list(x.shape[1:])
+    if len(sides) > 1:
+        x = x.movedim(len(sides) - sides[::-1].index(max(sides)), -1)
+    channels = signal_channels(sides)
+    return x.reshape(-1, channels, math.prod(sides) // channels)
+
+
+@torch.fx.wrap
+def _shortened(x: Tensor) -> Tensor:
+    return max_pool1d(x, math.ceil(x.shape[2] / LONGEST)) if x.shape[2] > LONGEST else x

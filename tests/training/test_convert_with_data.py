@@ -140,6 +140,33 @@ def test_a_network_keeps_what_it_has_learned(name, trained, train_set, top1):
     assert torch.equal(restored.eval()(train_set[0][:8]), model(train_set[0][:8]))
 
 
+def test_the_block_before_a_dropped_one_takes_over_its_work(trained, train_set, top1):
+    cnn, reports, x = trained("residual").eval(), [], train_set[0][:512]
+    model = adder.convert(copy.deepcopy(cnn), data=x, drop="2", remove=1, report=reports.append)
+    cut = adder.convert(copy.deepcopy(cnn), data=x, remove=1, report=None)
+    cut[2] = nn.Identity()
+    errors = [(each[:3](x) - cnn[:3](x)).square().mean() for each in (model, cut)]
+    assert errors[0] < 0.7 * errors[1] and top1(model) > top1(cnn) - 0.06
+    assert reports[0].dropped == ["2"] and not any(name.startswith("2.") for name in reports[0].converted)
+    assert torch.equal(adder.convert(NETWORKS["residual"](), like=model.state_dict()).eval()(x), model(x))
+    for block in ("0", "1", "2.branch"):
+        with pytest.raises(InputError, match=f"{block} is none"):
+            adder.convert(copy.deepcopy(cnn), data=x, drop=[block])
+
+
+def test_a_stem_is_narrowed_without_loss_where_its_rim_adds_nothing(train_set):
+    torch.manual_seed(0)
+    cnn, x, reports = nn.Sequential(unit(1, 8, 7, stride=2), unit(8, 8), *head(8)).eval(), train_set[0][:256], []
+    cnn[0][0].weight.data[:, :, [0, 6]] = cnn[0][0].weight.data[..., [0, 6]] = 0
+    model = adder.convert(copy.deepcopy(cnn), data=x, stem=5, report=reports.append)
+    assert model[0][0].trimmed.kernel_size == (5, 5)
+    torch.testing.assert_close(model[0][0](x), cnn[0][0](x), atol=0.01, rtol=0)
+    assert reports[0].multiplications_removed == pytest.approx(1 - (128 * 25 + 320) / (128 * 49 + 128 * 72 + 320))
+    assert torch.equal(adder.convert(copy.deepcopy(cnn), like=model.state_dict())(x), model(x))
+    with pytest.raises(InputError, match="narrowed to 4"):
+        adder.convert(cnn, data=x, stem=4)
+
+
 def test_the_report_has_the_true_error_and_share(trained, train_set):
     cnn, reports = trained("1-D").eval(), []
     x = train_set[0][:512]

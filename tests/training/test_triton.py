@@ -9,6 +9,7 @@ from training.cases import assert_close, by_definition, random_case
 from adder.ops import adder_conv2d
 
 triton = pytest.importorskip("triton", reason="Triton is not installed")
+pytestmark = pytest.mark.triton
 
 
 def load_kernels(monkeypatch, interpret):
