@@ -19,10 +19,11 @@ from adder_runtime.data.classes import names_of
 from adder_runtime.data.shares import Division
 from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath
 from adder_runtime.preprocess import PRESETS, Preprocess, find_preset
 
 MAX_SIDE = 1024
-PRETRAINED_SIDE = 160
+PRETRAINED_SIDE, THUMBNAIL_SIDE = 160, 64
 _AUGMENTATIONS = ("shift", "flip", "random_resize")
 SAMPLE = 256  # pictures from which the colours, mean and deviation are measured
 
@@ -65,7 +66,7 @@ def resolve(
         class_names=dataset.class_names,
         data=data_location(request.data),
         data_fingerprint=fingerprint(division),
-        init=None if init is None else location(request.init or request.pretrained or init.network.arch),
+        init=None if init is None else location(request.init or _pretrained_file(request) or init.network.arch),
         teacher=None if request.teacher is None else location(request.teacher),
         init_fingerprint=weights_fingerprint(init),
         teacher_fingerprint=weights_fingerprint(teacher),
@@ -83,7 +84,9 @@ def _recipe(
     recipe = choose_recipe(name, division.train, side, init is not None)
     converts = request.is_pretrained and request.layer != "conv"
     if name == PRETRAINED_RECIPE:
-        recipe = replace(recipe, precision="bfloat16" if bfloat16 else "float32")
+        # On a CPU, torch has only a reference loop for the gradient of a strided depthwise layer in bfloat16.
+        depthwise = init is not None and any(getattr(module, "groups", 1) > 1 for module in init.model.modules())
+        recipe = replace(recipe, precision="bfloat16" if bfloat16 and not depthwise else "float32")
         if converts or (was_converted and init and teacher and _are_akin(init, teacher)):
             recipe = replace(recipe, feature_weight=1.0)
         elif not (was_converted and teacher):
@@ -93,8 +96,12 @@ def _recipe(
         recipe = replace(recipe, cnn_epochs=0)
     elif epochs != recipe.epochs or name != PRETRAINED_RECIPE:
         recipe = replace(recipe, cnn_epochs=-(-epochs // 2))
-    recipe = recipe.override(request.overrides)
+    recipe = recipe.override(request.changes)
     return name, replace(recipe, bits=recipe.bits or 4) if recipe.weight_bits else recipe
+
+
+def _pretrained_file(request: Request) -> StrPath | None:
+    return request.pretrained if request.pretrained and Path(request.pretrained).is_file() else None
 
 
 def _for_tensors(recipe: Recipe, request: Request) -> Recipe:
@@ -164,9 +171,9 @@ def _size(request: Request, arch: str, dataset: Dataset, preprocess: Preprocess 
         if not 1 <= request.size <= MAX_SIDE:
             raise InputError(f"the size must be from 1 to {MAX_SIDE}, not {request.size}")
         return request.size, request.size
-    if is_timm(arch) and request.is_pretrained and not Path(request.pretrained or arch).exists():
+    if is_timm(arch) and request.is_pretrained and not _pretrained_file(request):
         own = np.median([min(dataset.picture(index).size) for index in _spread(dataset, 9)])
-        return (PRETRAINED_SIDE if own > 48 else PRETRAINED_SIDE // 2,) * 2
+        return (PRETRAINED_SIDE if own > 48 else THUMBNAIL_SIDE,) * 2
     if preprocess:
         return preprocess.size
     if isinstance(dataset, ArrayDataset) and max(dataset.pixels.shape[1:3]) <= 2 * usual:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager
+from itertools import takewhile
 from typing import Any
 
 import torch
@@ -28,6 +29,19 @@ def last_feature_map(model: nn.Module, example: list[Tensor]) -> nn.Module | Non
             hooks.enter_context(module.register_forward_hook(note))
         model(*example)
     return found[-1] if found else None
+
+
+@torch.no_grad()
+def freeze_before(model: nn.Module, kind: type[nn.Module], example: list[Tensor]) -> None:
+    """Stop training the layers that run before the first one of this kind, which spares their backward pass."""
+    order: list[nn.Module] = []
+    with ExitStack() as hooks, in_eval_mode(model):
+        for module in model.modules():
+            hooks.enter_context(module.register_forward_pre_hook(lambda called, _: order.append(called)))
+        model(*example)
+    for module in takewhile(lambda called: not isinstance(called, kind), order):
+        if not any(isinstance(part, kind) for part in module.modules()):
+            module.requires_grad_(False)
 
 
 @contextmanager

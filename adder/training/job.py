@@ -15,6 +15,7 @@ from adder.training.defaults import resolve
 from adder.training.processes import Processes
 from adder.training.recipes import Recipe
 from adder.training.settings import Request, Settings, fingerprint, seen_by
+from adder.training.sizes import DEFAULT_SIZE, named_size
 from adder.training.sources import load_pretrained, load_start, load_teacher, weights_fingerprint
 from adder.training.tensor_shapes import NARROWEST_PICTURE, default_arch, takes_tensors
 from adder_runtime.data import ArrayDataset, seen
@@ -62,7 +63,9 @@ def prepare(
                 division = divide(raw=True)  # a few channels of positive readings
             if isinstance(division.train, TensorDataset):
                 request = replace(request, arch=default_arch(division.train))
-        if init is None and request.is_pretrained:  # last, since it may be a download
+            else:
+                request = replace(request, pretrained=DEFAULT_SIZE)
+        if init is None and request.pretrained:  # last, since it may be a download
             init = load_pretrained(request.pretrained, request.arch, request.shortcut)
         settings = resolve(request, division, init, teacher, processes.has_fast_bfloat16)
         if init and settings.preprocess and not (init.preprocess or request.preprocess):
@@ -104,10 +107,10 @@ def _load_sources(
         raise InputError("--from converts a CNN and --init continues a model as it is: give one of them")
     init = teacher = None
     if stored and stored.pretrained:
-        if request.pretrained or not started:
+        if stored.init and (request.pretrained or not started):
             init = load_pretrained(stored.init, request.arch, request.shortcut)
     elif request.pretrained:
-        if Path(request.pretrained).exists():
+        if Path(request.pretrained).exists() and not named_size(request.pretrained):
             init = load_pretrained(request.pretrained, request.arch, request.shortcut)
     elif sources.init and (request.init or not started):
         init = load_start(sources.init, network.arch, network.shortcut)

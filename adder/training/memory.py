@@ -4,12 +4,12 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
-LARGEST_KEPT = 2**28
+LARGEST_KEPT, MOST_KEPT = 2**27, 2**29
 
 
 def reuse_freed_memory() -> None:
     """glibc hands every large tensor back to the kernel, and faulting it in again is a third of a MobileNet's step."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
-        mallopt(_TRIM_THRESHOLD, 4 * LARGEST_KEPT)
+        mallopt(_TRIM_THRESHOLD, MOST_KEPT)
         mallopt(_MMAP_THRESHOLD, LARGEST_KEPT)

@@ -91,6 +91,9 @@ def converted(job: Job, clock: Clock, notify: Callable[[str], None]) -> tuple[nn
             deepcopy(job.model).to(job.processes.device),
             job.batches.spare(min(MOST_SAMPLES, 8 * len(job.batches.dataset))),
             remove=job.settings.recipe.remove,
+            keep=job.settings.recipe.keep,
+            drop=job.settings.recipe.drop,
+            stem=job.settings.recipe.stem or None,
             report=reports.append,
             progress=lambda done, layers: clock.tick("conversion", 0, 0, done, layers, 0),
         )

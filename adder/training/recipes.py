@@ -25,11 +25,12 @@ from adder_runtime.levels import check_bits
 
 
 def _split(value: object) -> object:
-    return value.strip("()[] ").split(",") if isinstance(value, str) else value
+    return value.strip("()[] ").replace(",", " ").split() if isinstance(value, str) else value
 
 
 Share = Annotated[float, Field(ge=0, le=1)]
 PartialShare = Annotated[float, Field(ge=0, lt=1)]
+Modules = Annotated[tuple[str, ...], BeforeValidator(_split)]
 Coefficient = Annotated[float, Field(ge=-100, le=100)]
 
 
@@ -64,7 +65,11 @@ class Recipe:
     teacher_temperature: PositiveFloat = 4.0
     feature_weight: NonNegativeFloat = 0.0  # of the distance to the teacher's feature maps
     cnn_epochs: Annotated[int, Field(ge=0, le=100_000)] = 0  # before a pretrained network is converted
-    remove: Share = 0.7  # of its multiplications, which the conversion aims to remove
+    cnn_rate: PositiveFloat = 0.5  # its learning rate then, as a share of `learning_rate`
+    remove: Share = 0.75  # of its multiplications, which the conversion aims to remove
+    keep: Modules = ()  # that it leaves as they are
+    drop: Modules = ()  # residual blocks that it takes out
+    stem: NonNegativeInt = 0  # the side to which it narrows the first layer's window
 
     def __post_init__(self) -> None:
         check_bits(self.bits or None, self.weight_bits or None)
@@ -78,7 +83,7 @@ class Recipe:
         for given, value in changes.items():
             if (name := given.strip().replace("-", "_")) not in names:
                 raise InputError(f"a recipe has no setting {given!r}; choose from {', '.join(names)}")
-            typed[name] = value.strip().lower() if isinstance(value, str) else value
+            typed[name] = value.strip().lower() if isinstance(value, str) and name not in ("keep", "drop") else value
         try:
             return replace(self, **typed)
         except ValidationError as error:
@@ -101,7 +106,7 @@ class Recipe:
         return replace(
             self,
             epochs=max(self.cnn_epochs, 1),
-            learning_rate=self.learning_rate * CNN_RATE,
+            learning_rate=self.learning_rate * self.cnn_rate,
             label_smoothing=CNN_SMOOTHING,
             bits=0,
             weight_bits=0,
@@ -122,7 +127,7 @@ class Recipe:
 
 
 DEFAULT_RECIPE, PRETRAINED_RECIPE = "short", "pretrained"
-CNN_RATE, CNN_SMOOTHING = 0.5, 0.1
+CNN_SMOOTHING = 0.1
 RECIPES = {
     PRETRAINED_RECIPE: Recipe(
         epochs=6,
@@ -179,11 +184,17 @@ def _fitted_to_size(recipe: Recipe, dataset: Samples, side: int) -> Recipe:
     holdout = min(len(dataset) // 10, 200) if len(dataset) >= 20 else 0
     steps = max((len(dataset) - holdout) // recipe.batch_size, 1)
     epochs = min(max(round(1500 / steps), 2), recipe.epochs)
+    passes = min(max(round(32 / steps), 1), 5)
+    # Noise alone turns signs over in proportion to the rate and to the root of the steps.
+    rate = min(recipe.learning_rate, 0.3 / math.sqrt(epochs * passes * steps))
+    cnn_rate = 0.01 * min(math.sqrt(len(dataset) / 2500), 1)  # few pictures would spoil the pretrained features
     return replace(
         recipe,
         epochs=epochs,
         cnn_epochs=epochs // 2,
-        passes=min(max(round(32 / steps), 1), 5),
+        passes=passes,
+        learning_rate=round(rate, 4),
+        cnn_rate=round(cnn_rate / rate, 3),
         shift=0 if side >= 64 else side // 16,
         random_resize=side >= 64,
         flip=dataset.kind in _MIRRORABLE,

@@ -16,6 +16,7 @@ from adder.models import LayerKind
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
 from adder.training.recipes import Recipe
+from adder.training.sizes import named_size
 from adder.training.tensor_shapes import Shapes
 from adder_runtime.data.classes import names_of
 from adder_runtime.data.dataset import digest
@@ -48,6 +49,12 @@ class Request:
     @property
     def is_pretrained(self) -> bool:
         return self.pretrained is not None or (self.arch is None and self.init is None)
+
+    @property
+    def changes(self) -> dict[str, Any]:
+        """The `overrides`, over those of a size that was named."""
+        size = self.pretrained and named_size(self.pretrained)
+        return {**(size.settings if size else {}), **self.overrides}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,7 +124,7 @@ def continued(stored: Settings, request: Request) -> Settings:
         raise InputError(f"a run folder may not import code: to resume, add --arch {stored.network.arch}")
     size = stored.preprocess.size if stored.preprocess else None
     preset = request.preprocess and find_preset(request.preprocess).preprocess
-    asked = asdict(stored.recipe.override(request.overrides))
+    asked = asdict(stored.recipe.override(request.changes))
     for name, value, actual in (
         ("arch", request.arch, stored.network.arch),
         ("layer", request.layer, stored.network.layer),
@@ -137,7 +144,8 @@ def continued(stored: Settings, request: Request) -> Settings:
                 "To go on under other settings, start a new run with --init and this run's last.pt"
             )
     moved = {name: location(path) for name in ("init", "teacher") if (path := getattr(request, name))}
-    moved |= {"init": location(request.pretrained)} if request.pretrained else {}
+    if request.pretrained and not named_size(request.pretrained):
+        moved["init"] = location(request.pretrained)
     return replace(stored, data=data_location(request.data) if request.data else stored.data, **moved)  # type: ignore[arg-type]
 
 

@@ -9,13 +9,12 @@ from adder.checkpoint import Checkpoint, load_model
 from adder.checkpoint.reading import read_file
 from adder.models.resnet import Shortcut
 from adder.network import Network, is_factory
+from adder.training.sizes import named_size
 from adder.training.teachers import OnnxModel
 from adder_runtime.data.dataset import digest
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, kind_of
 from adder_runtime.ready import resolve_checkpoint
-
-DEFAULT_NETWORK = "resnet18.tv_in1k"
 
 
 def load_start(name: StrPath, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:
@@ -23,16 +22,17 @@ def load_start(name: StrPath, arch: str | None, shortcut: Shortcut | None) -> Ch
     return load_model(resolve_checkpoint(name), arch, shortcut)
 
 
-def load_pretrained(name: StrPath | None, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:
-    """A CNN: a checkpoint, one of timm's by name, or else the default."""
-    if name is not None and _is_file_name(name):
+def load_pretrained(name: StrPath, arch: str | None, shortcut: Shortcut | None) -> Checkpoint:
+    """A CNN: a checkpoint, one of timm's by name, or the one behind a named size."""
+    size = named_size(name)
+    if not size and _is_file_name(name):
         cnn = load_start(name, arch, shortcut)
         if any(isinstance(module, AdderLayer) for module in cnn.model.modules()):
             raise InputError(f"{name} is an AdderNet already: fine-tune it with --init")
         return cnn
     if arch or shortcut:
-        raise InputError(f"--arch and --shortcut do not apply to {name or DEFAULT_NETWORK}, which timm builds")
-    arch = timm_models.timm_arch(str(name or DEFAULT_NETWORK))
+        raise InputError(f"--arch and --shortcut do not apply to {name}, which timm builds")
+    arch = timm_models.timm_arch(size.network if size else str(name))
     model, preprocess, class_names = timm_models.download(arch)
     return Checkpoint(model, Network(arch, "conv"), preprocess, class_names, {"downloaded": True})
 

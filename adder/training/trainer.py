@@ -19,7 +19,7 @@ from adder.low_bit import choose_levels
 from adder.models.resnet import shortcut_coefficients
 from adder.muon import Muon
 from adder.training.batches import Inputs, TrainingBatches, arguments, evaluation_batches
-from adder.training.features import last_feature_map, outputs_of
+from adder.training.features import freeze_before, last_feature_map, outputs_of
 from adder.training.losses import Loss, Outputs, RecipeLoss
 from adder.training.processes import Processes
 from adder.training.progress import Clock, Stage
@@ -60,13 +60,18 @@ class Trainer:
         self._in_bfloat16 = self.recipe.precision == "bfloat16"
         # A CNN runs two to three times as fast in bfloat16, and soft targets need no more bits.
         self._teacher_in_bfloat16 = processes.has_fast_bfloat16 and teacher is not None and not _has_adders(teacher)
-        self._synchronised = processes.synchronised(model)
         self._by_signs = self.recipe.optimizer == "adam" and any(isinstance(m, Converted) for m in model.modules())
+        if self._by_signs:  # those layers are the CNN's own
+            freeze_before(model, Converted, self._example())
+        self._synchronised = processes.synchronised(model)
         self._feature_maps = self._find_feature_maps() if loss or self.recipe.feature_weight else (None, None)
         self.optimizer = self._make_optimizer()
 
+    def _example(self) -> list[Tensor]:
+        return [tensor[:2] for tensor in arguments(next(self.batches.spare(2))[0], self.processes.device)]
+
     def _find_feature_maps(self) -> tuple[nn.Module | None, nn.Module | None]:
-        images = [tensor[:2] for tensor in arguments(next(self.batches.spare(2))[0], self.processes.device)]
+        images = self._example()
         ours, theirs = (
             last_feature_map(self.model, images),
             None if self.teacher is None else last_feature_map(self.teacher, images),

@@ -11,7 +11,7 @@ from adder import timm_models
 from adder.checkpoint import load_model
 from adder.conversion import samples
 from adder.conversion.modules import Converted
-from adder.training import Request, run, sources, train
+from adder.training import Request, run, sizes, sources, train
 from adder.training.teachers import OnnxModel, Teacher
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.preprocess import Preprocess
@@ -33,7 +33,8 @@ def downloads():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(timm, "create_model", create_model)
-        patch.setattr(sources, "DEFAULT_NETWORK", TINY)
+        patch.setitem(sizes.SIZES, "medium", sizes.Size(TINY, {"drop": ()}))
+        patch.setitem(sizes.SIZES, "small", sizes.Size(TINY, {"drop": ("layer1.0",)}))
         patch.setattr(samples, "MOST_SAMPLES", 64)
         patch.setattr(run, "plot_metrics", lambda *_: None)
         yield names
@@ -99,6 +100,14 @@ def test_a_run_resumes_at_any_stage_as_if_never_stopped(photos, first, tmp_path,
     assert (stages[0], len(downloads) - fetched) == (stage, (stage, step) == ("cnn", 1))
     torch.testing.assert_close(weights(result.best), weights(first.best), rtol=0, atol=0)
     assert (result.cnn_test_top1, result.multiplications_removed) == (100, first.multiplications_removed)
+
+
+def test_a_named_size_slims_its_network_and_stays_for_the_run(photos, first, tmp_path):
+    result = train(quick(photos, pretrained="Small"), tmp_path)
+    assert weights(first.best).keys() - weights(result.best).keys() > {"layer1.0.conv1.adder.weight"}
+    assert (result.test_top1, result.settings.init) == (100, f"timm/{TINY}")
+    with pytest.raises(InputError, match="cannot resume with drop"):
+        train(Request(pretrained="medium"), tmp_path, resume=True)
 
 
 def test_conv_stops_at_the_cnn_which_is_then_converted_as_it_is(photos, tmp_path):

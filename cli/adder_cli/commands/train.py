@@ -22,7 +22,8 @@ def train(
         str | None,
         _option(
             "NAME",
-            "Train from scratch: lenet5, vgg-small, resnet8, 14, 20, 32, 44, 56, 110, 18 or 50; or module:factory.",
+            "Train from scratch: lenet5, vgg-small, signalnet, resnet8, 14, 20, 32, 44, 56, 110, 18 or 50; "
+            "or module:factory.",
             "--arch",
         ),
     ] = None,
@@ -32,7 +33,9 @@ def train(
     pretrained: Annotated[
         str | None,
         _option(
-            "NAME", "The CNN to start from: a timm model or a checkpoint. Without --arch, resnet18.tv_in1k.", "--from"
+            "NAME",
+            "What to start from: mobile, small or medium (the default), a timm model, or a CNN's checkpoint.",
+            "--from",
         ),
     ] = None,
     layer: Annotated[
