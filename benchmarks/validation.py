@@ -1,6 +1,6 @@
-"""How `adderctl validate` scales: its time and peak memory on a folder, and on one with ten times the pictures.
+"""How `adderctl validate` scales: its time and peak memory on each kind of data, and on ten times as much.
 
-python benchmarks/validation.py model.int8.onnx cifar10
+python benchmarks/validation.py cifar10-resnet20 cifar10
 """
 
 import argparse
@@ -12,15 +12,14 @@ import tempfile
 import time
 from pathlib import Path
 
+import numpy as np
+
 from adder_runtime import Session, open_dataset
-from adder_runtime.data import Dataset
-from adder_runtime.data.dataset import batch_size_for
+from adder_runtime.data import Dataset, feeding
 from adder_runtime.timing import timer
 
-REPEATS = 3
 
-
-def write_folder(dataset: Dataset, root: Path, count: int) -> Path:
+def write_folder(dataset: Dataset, model: Session, root: Path, count: int) -> Path:
     assert dataset.class_names is not None
     for index in range(count):
         folder = root / dataset.class_names[dataset.labels[index % len(dataset)]]
@@ -32,41 +31,41 @@ def write_folder(dataset: Dataset, root: Path, count: int) -> Path:
     return root
 
 
-def measure(model: str, data: str | Path, *options: str) -> tuple[float, float]:
+def write_tensors(dataset: Dataset, model: Session, root: Path, count: int) -> Path:
+    indices = np.arange(count) % len(dataset)
+    np.savez(root / "data.npz", x_test=dataset.feeds(indices, [model])[0][0], y_test=dataset.labels[indices])
+    return root / "data.npz"
+
+
+def measure(model: Path, data: Path, repeats: int) -> tuple[float, float]:
     """The seconds and peak megabytes of the whole command, in the quickest of a few runs."""
-    command = [sys.executable, "-m", "adder_cli", "validate", model, "--data", str(data), "--threads", "1", *options]
+    command = [sys.executable, "-m", "adder_cli", "validate", str(model), "--data", str(data), "--threads", "1"]
     runs = []
-    for _ in range(REPEATS):
+    for _ in range(repeats):
         start = time.perf_counter()
         result = subprocess.run([*command, "--json"], check=True, capture_output=True)
         runs.append((time.perf_counter() - start, json.loads(result.stdout)["peak_memory_bytes"] / 1e6))
     return min(runs)
 
 
-def kernel_seconds(model: str, dataset: Dataset) -> float:
-    """The model alone, on pictures that are already prepared."""
-    session = Session(model, threads=1)
-    preprocess = session.info.require_preprocess()
-    batches = [session.info.to_input(pixels) for pixels, _ in dataset.batches(preprocess, batch_size_for(preprocess))]
-    return min(timer(lambda: list(session.run_batches(batches)))(REPEATS))
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("model")
     parser.add_argument("data")
-    parser.add_argument("--pictures", type=int, default=2000, help="in the smaller folder")
+    parser.add_argument("--samples", type=int, default=1000, help="in the smaller dataset")
+    parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    model, data, count = arguments.model, arguments.data, arguments.pictures
-    dataset = open_dataset(data, "test")
+    model, count = Session(arguments.model, threads=1), arguments.samples
+    dataset = open_dataset(arguments.data, "test").first(count)
 
-    print(f"the model alone, {len(dataset)} pictures: {kernel_seconds(model, dataset):.2f} s")
-    print("as published, 1 picture: {:.2f} s, {:.1f} MB".format(*measure(model, data, "--limit", "1")))
-    print("as published, {} pictures: {:.2f} s, {:.1f} MB".format(len(dataset), *measure(model, data)))
-    for size in (1, count, 10 * count):
-        with tempfile.TemporaryDirectory() as root:
-            figures = measure(model, write_folder(dataset, Path(root), size))
-        print("PNG files, {} pictures: {:.2f} s, {:.1f} MB".format(size, *figures))
+    batches = list(feeding.batches(dataset, model))
+    alone = min(timer(lambda: list(map(model.run_named, batches)))(arguments.repeats))
+    print(f"the model alone, {len(dataset)} samples: {alone:.2f} s")
+    for kind, write in (("PNG files", write_folder), ("raw tensors", write_tensors)):
+        for size in (1, count, 10 * count):
+            with tempfile.TemporaryDirectory() as root:
+                seconds, megabytes = measure(model.path, write(dataset, model, Path(root), size), arguments.repeats)
+            print(f"{kind}, {size} samples: {seconds:.2f} s, {megabytes:.1f} MB")
 
 
 if __name__ == "__main__":

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
+from adder_cli.output import Lines
 from adder_runtime.data import seen
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_bytes, format_count, format_list
@@ -50,7 +51,7 @@ def float_facts(reasons: Iterable[tuple[str, str | None]]) -> Facts:
     for name, reason in reasons:
         if reason:
             names.setdefault(reason, []).append(name)
-    return {"in float": "\n".join(f"{format_list(group)}: {reason}" for reason, group in names.items()) or None}
+    return {"in float": Lines(f"{format_list(group)}: {reason}" for reason, group in names.items()) or None}
 
 
 def layer_row(layer: "LayerSummary") -> tuple[object, ...]:

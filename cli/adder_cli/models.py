@@ -1,7 +1,5 @@
 """Opening whatever the user names as a model: an ONNX file, a ready model or a checkpoint."""
 
-from collections.abc import Callable
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,12 +34,6 @@ def open_model(
     if threads:
         torch.set_num_threads(threads)
     return TorchModel(load_model(path, arch, shortcut, guess_arch=True), path)
-
-
-def share_preprocessing(model: Runnable, reference: Runnable, notify: Callable[[str], None]) -> None:
-    if reference.info.preprocess is None and model.info.preprocess:
-        notify("The reference does not say how to prepare its pictures, so it gets them as the model does.")
-        reference.info = replace(reference.info, preprocess=model.info.preprocess)
 
 
 def load_metric(reference: str | None) -> MetricFunction | None:

@@ -22,6 +22,13 @@ class Advance(Protocol):
     def __call__(self, steps: int = 1, note: str | None = None) -> None: ...
 
 
+class Lines(tuple[str, ...]):
+    """A fact's value that takes several lines where there is room."""
+
+    def __str__(self) -> str:
+        return "; ".join(self)
+
+
 class Output:
     """Call `result` once, and `line`, `facts` or `table` for people: each is silent in the other's mode.
 
@@ -48,7 +55,9 @@ class Output:
         if not self.as_json:
             width = max(map(len, shown), default=0)
             for name, value in shown.items():
-                self._stdout.print(_text(name.ljust(width), "bold"), "", _text(value), soft_wrap=True)
+                for place, line in enumerate(value if isinstance(value, Lines) else [value]):
+                    label = "" if place else name
+                    self._stdout.print(_text(label.ljust(width), "bold"), "", _text(line), soft_wrap=True)
 
     def table(self, columns: Sequence[str], rows: Iterable[Sequence[object]], title: str | None = None) -> None:
         """A column whose name starts with ">" is aligned right. None is shown as an empty cell."""

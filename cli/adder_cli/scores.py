@@ -2,15 +2,16 @@
 
 from typing import TYPE_CHECKING
 
-from adder_cli.report import Interval
-
 if TYPE_CHECKING:
+    from adder_cli.report import Interval
     from adder_runtime.evaluation import Evaluation
     from adder_runtime.scoring import Metric
     from adder_runtime.validation import Validation
 
 
-def interval_of(metric: "Metric") -> Interval:
+def interval_of(metric: "Metric") -> "Interval":
+    from adder_cli.report import Interval
+
     return Interval(metric.name, metric.value, *metric.interval, metric.unit)
 
 
@@ -33,7 +34,9 @@ def score_facts(result: "Validation", evaluation: "Evaluation") -> dict[str, obj
     return facts
 
 
-def intervals(result: "Validation", evaluation: "Evaluation") -> list[Interval]:
+def intervals(result: "Validation", evaluation: "Evaluation") -> list["Interval"]:
+    from adder_cli.report import Interval
+
     found = [interval_of(metric) for metric in (evaluation.own_metric, evaluation.metric) if metric]
     if result.top5 is not None and "top-5" in score_facts(result, evaluation):
         found.append(Interval.of_share("top-5", result.top5 * result.samples / 100, result.samples))

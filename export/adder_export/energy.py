@@ -3,7 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from adder_export.summary import LayerSummary
+from adder_export.summary import LayerSummary, summarize
+from adder_runtime.errors import InputError
+from adder_runtime.files import StrPath
 
 REMARK = (
     "Energy is an estimate for custom hardware, not a measurement: operation counts times the costs at 45 nm in "
@@ -22,6 +24,14 @@ class _Picojoules:
 _INT8 = _Picojoules(subtract=0.03, multiply=0.2, accumulate=0.1)
 _FLOAT16 = _Picojoules(subtract=0.4, multiply=1.1, accumulate=0.4)
 _FLOAT32 = _Picojoules(subtract=0.9, multiply=3.7, accumulate=0.9)
+
+
+def estimate_for(path: StrPath) -> float | None:
+    """Microjoules for one sample, or None for a file whose graph cannot be read or counted."""
+    try:
+        return estimate_microjoules(summarize(path))
+    except InputError:
+        return None
 
 
 def estimate_microjoules(layers: Sequence[LayerSummary]) -> float | None:

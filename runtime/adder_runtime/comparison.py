@@ -7,7 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from adder_runtime.benchmarking import time_in_turns
+from adder_runtime.data.picture_inputs import preprocess_of
 from adder_runtime.data.samples import Samples
+from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.devices import Measurements, Target
 from adder_runtime.errors import InputError
 from adder_runtime.evaluation import evaluate
@@ -28,6 +30,7 @@ class Entry:
     metric: Metric | None
     output_error: float | None
     bytes: int
+    input_size: str
     batch: int
     latency_ms: float | None
     peak_memory_bytes: int | None
@@ -76,6 +79,7 @@ def compare(
         Entry(
             *score,
             bytes=sum(file.stat().st_size for file in (model.path, *model.weight_files().values())),
+            input_size=_input_size(model, samples),
             batch=batch,
             latency_ms=timed and timed.latency.median_ms,
             peak_memory_bytes=timed and timed.peak_memory_bytes,
@@ -85,7 +89,13 @@ def compare(
             models, scores, batches, turns.figures or [None] * len(models), strict=True
         )
     ]
+    if any(timed.latency.unsteady for timed in turns.figures):
+        notes.append("The runs varied widely, as when other programs share the processor: repeat on an idle one.")
     return Comparison(entries, turns.target, notes)
+
+
+def _input_size(model: Runnable, samples: Samples) -> str:
+    return samples.sizes if isinstance(samples, TensorDataset) else "{}x{}".format(*preprocess_of(model).size)
 
 
 def _has_labels(samples: Samples, model: Runnable) -> bool:

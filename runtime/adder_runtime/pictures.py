@@ -19,6 +19,8 @@ MAX_PIXELS = 256_000_000  # phones take 200 megapixels, which is past Pillow's o
 MAX_DECODED_PIXELS = 128_000_000
 MAX_PICTURE_SIDE = 65_535
 DETAIL = 1024
+LEAST_DETAIL = 256
+LARGE_JPEG_SIDE = 2048
 
 if Image.MAX_IMAGE_PIXELS is not None:
     Image.MAX_IMAGE_PIXELS = max(Image.MAX_IMAGE_PIXELS, MAX_PIXELS)
@@ -63,7 +65,8 @@ def _opened(path: StrPath, detail: int) -> Iterator[ImageFile.ImageFile]:
     try:
         with Image.open(path, formats=FORMATS) as picture:
             width, height = picture.size
-            picture.draft(None, (detail, detail))
+            if min(width, height) >= LARGE_JPEG_SIDE:
+                picture.draft(None, (detail, detail))
             decoded = picture.width * picture.height
             if width * height > MAX_PIXELS or decoded > MAX_DECODED_PIXELS or max(width, height) > MAX_PICTURE_SIDE:
                 raise Image.DecompressionBombError

@@ -22,6 +22,11 @@ class Latency:
     mean_ms: float
     runs: int
 
+    @property
+    def unsteady(self) -> bool:
+        """Whether the runs varied as widely as when other programs share the processor."""
+        return self.mean_ms > 1.25 * self.median_ms
+
     @classmethod
     def of(cls, seconds: Sequence[float]) -> "Latency":
         milliseconds = 1e3 * np.asarray(seconds)

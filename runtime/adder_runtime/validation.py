@@ -2,13 +2,19 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 from adder_runtime.data.samples import Indices, Samples
+from adder_runtime.data.shares import unseen_by
+from adder_runtime.devices import Measurements, Target
+from adder_runtime.devices.local import LocalTarget
 from adder_runtime.errors import InputError
 from adder_runtime.evaluation import Evaluation, evaluate
+from adder_runtime.progress import Progress, silent
 from adder_runtime.scoring.classes import Disagreement
 from adder_runtime.scoring.metric import SummedMetric
 from adder_runtime.scoring.own_metric import MetricFunction
+from adder_runtime.session import Session
 from adder_runtime.signature import Runnable
 
 MAX_DROP = {"top1": 1.0, "mean_iou": 1.0, "psnr": 0.5}  # in points, and decibels
@@ -79,7 +85,10 @@ def validate(
     metric: MetricFunction | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> tuple[Validation, Evaluation]:
-    """Score `model` on the samples at `indices`, or on all. If it is on a device, `local` is its copy here."""
+    """Score `model` on the samples at `indices`, or on all. If it is on a device, `local` is its copy here.
+
+    Samples that either model trained on are left out.
+    """
     thresholds = thresholds or Thresholds()
     models = [one for one in (model, reference, local) if one]
     if len(models) == 1 and metric is None and dataset.expected([0], model) is None:
@@ -87,6 +96,7 @@ def validate(
             f"the {dataset.noun} of {dataset.source} have no classes or other labels, so there is nothing to score: "
             "add labels, or give a --reference to compare with"
         )
+    indices = unseen_by(models, dataset, indices)
     ours, *others = evaluate(models, dataset, indices, function=metric, advance=advance)
     result = _own_figures(ours)
     failures = list(_check_scores(result, thresholds))
@@ -104,6 +114,36 @@ def validate(
         allowed = DEVICE_CLASSIFIER_ERROR if answers else SAME_MODEL_ERROR
         failures += _too_far(errors, allowed, "the device's", "this machine's")
     return replace(result, failures=tuple(failures)), ours
+
+
+def validate_on(
+    target: Target,
+    model: Runnable,
+    dataset: Samples,
+    *,
+    threads: int | None = None,
+    reference: Runnable | None = None,
+    thresholds: Thresholds | None = None,
+    metric: MetricFunction | None = None,
+    progress: Progress = silent,
+) -> tuple[Validation, Evaluation, Measurements | None]:
+    """`validate` on the target, with what was measured there. Only a model in ONNX Runtime is measured."""
+    on_device = None if isinstance(target, LocalTarget) else target.load(model.path, threads)
+    if on_device:
+        on_device.info = model.info
+    with progress("Validating", len(dataset)) as advance:
+        options: dict[str, Any] = {"reference": reference, "thresholds": thresholds, "metric": metric}
+        result = validate(on_device or model, dataset, local=on_device and model, advance=advance, **options)
+    if isinstance(model, Session) and not on_device:  # timed in a session of its own, as an app would run it
+        on_device = target.load(model.path, threads)
+        on_device.run(*dataset.feeds([0], [model])[0])
+    return *result, on_device.measurements() if on_device else None
+
+
+def share_preprocessing(model: Runnable, reference: Runnable, notify: Callable[[str], None]) -> None:
+    if reference.info.preprocess is None and model.info.preprocess:
+        notify("The reference does not say how to prepare its pictures, so it gets them as the model does.")
+        reference.info = replace(reference.info, preprocess=model.info.preprocess)
 
 
 def _own_figures(ours: Evaluation) -> Validation:

@@ -97,9 +97,10 @@ def test_the_content_decides_and_not_the_suffix(tmp_path):
 
 
 def test_a_large_jpeg_is_decoded_at_a_fraction_of_its_size(tmp_path):
-    Image.new("L", (800, 400), 77).save(tmp_path / "a.jpg")
-    picture = read_picture(tmp_path / "a.jpg", detail=100)
-    assert picture.size == (200, 100) and picture.getextrema() == (77, 77)
+    for size, decoded in (((4096, 2048), (1024, 512)), ((4096, 2047), (4096, 2047))):
+        Image.new("L", size, 77).save(tmp_path / "a.jpg")
+        picture = read_picture(tmp_path / "a.jpg", detail=300)
+        assert picture.size == decoded and picture.getextrema() == (77, 77)
 
 
 @pytest.mark.parametrize("size", [(12_000, 12_000), (17_000, 17_000), (60_000, 60_000), (1, 10**7)])

@@ -1,12 +1,13 @@
 import tracemalloc
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pytest
 from toys import write_colour_folders
 
-from adder_runtime import CheckError, ModelInfo, Preprocess, open_dataset
+from adder_runtime import CheckError, InputError, ModelInfo, Preprocess, open_dataset
 from adder_runtime.data import ArrayDataset
+from adder_runtime.data.seen import KEY, Seen
 from adder_runtime.scoring.classes import Score
 from adder_runtime.signature import Runnable, TensorSpec
 from adder_runtime.validation import Thresholds, validate
@@ -98,6 +99,15 @@ def test_few_pictures_do_for_the_same_model_or_a_stated_limit():
     assert validated(Scripted(sureness=0.999), 10, reference=Scripted()).passed
     assert validated(Scripted(sureness=0.9), 10, reference=Scripted(), thresholds=Thresholds(max_drop=1)).passed
     assert validated(Scripted(sureness=0.9), 60, reference=Scripted()).passed
+
+
+def test_what_a_model_trained_on_is_left_out_in_python_too():
+    pixels = np.broadcast_to(np.arange(200, dtype=np.uint8).reshape(-1, 1, 1, 1), (200, 32, 32, 1))
+    digests = ArrayDataset(pixels=pixels, labels=np.zeros(200, np.int64), class_names=None).digests()
+    model = Scripted(range(150, 160), replace(INFO, provenance={KEY: Seen.of(digests[:150]).to_json()}))
+    assert (validated(model).samples, validated(model).top1) == (50, 80)
+    with pytest.raises(InputError, match="trained on all"):
+        validated(model, 150)
 
 
 def test_nan_is_no_answer():

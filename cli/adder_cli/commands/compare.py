@@ -1,4 +1,5 @@
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -13,6 +14,7 @@ from adder_runtime.text import format_bytes
 
 if TYPE_CHECKING:
     from adder_runtime.comparison import Entry
+    from adder_runtime.session import Session
 
 MAX_SECONDS = 3600
 
@@ -42,7 +44,6 @@ def compare(
     """
     from adder_cli.device_facts import device_facts
     from adder_cli.models import load_metric
-    from adder_cli.report import Contender, Interval, layers_if_readable, write_comparison
     from adder_cli.scores import interval_of
     from adder_runtime import comparison
     from adder_runtime.data.shares import open_for_test
@@ -67,13 +68,7 @@ def compare(
     for note in result.notes:
         output.note(note)
 
-    energies: list[float | None] = [None] * len(models)
-    remarks = []
-    for place, session in enumerate(sessions):
-        if layers := layers_if_readable(session.path):
-            from adder_export.energy import REMARK, estimate_microjoules
-
-            energies[place], remarks = estimate_microjoules(layers), [REMARK]
+    energies, remarks = _energies(sessions)
     names = [model.name for model in models]
     names = names if len(set(names)) == len(names) else [str(model) for model in models]
     first = result.entries[0]
@@ -84,6 +79,8 @@ def compare(
     rows = [[row[column] for column in columns] for row in cells]
     facts = {samples.noun: len(samples)} | device_facts(result.target)
     if report:
+        from adder_cli.report import Contender, Interval, write_comparison
+
         contenders = [
             Contender(
                 name,
@@ -105,12 +102,22 @@ def compare(
         output.line(remark)
 
 
+def _energies(sessions: "list[Session]") -> tuple[list[float | None], list[str]]:
+    """With the remark that goes under the table. Counting operations takes the train extra."""
+    if find_spec("onnx_ir") is None:
+        return [None] * len(sessions), []
+    from adder_export.energy import REMARK, estimate_for
+
+    energies = [estimate_for(one.path) for one in sessions]
+    return energies, [REMARK] if any(energies) else []
+
+
 def _cells(name: str, entry: "Entry", first: "Entry", energy: float | None) -> dict[str, str | None]:
     from adder_cli.device_facts import format_figure
     from adder_cli.scores import format_interval, format_score
 
     metric, latency, memory = entry.metric, entry.latency_ms, entry.model_memory_bytes
-    cells: dict[str, str | None] = {"model": name}
+    cells: dict[str, str | None] = {"model": name, ">input": entry.input_size}
     if metric:
         cells |= {f">{metric.name}": format_score(metric.value, metric.unit), ">95% interval": format_interval(metric)}
     cells[">off the first"] = None if entry.output_error is None else f"{entry.output_error:.3g}%"
@@ -128,6 +135,5 @@ def _as_json(model: Path, entry: "Entry", energy: float | None) -> dict[str, obj
     listed: dict[str, object] = {"model": model}
     if metric := entry.metric:
         listed |= {"score_name": metric.name, "score": metric.value, "interval": metric.interval, **metric.figures}
-    return (
-        listed | {key: value for key, value in vars(entry).items() if key != "metric"} | {"energy_estimate_uj": energy}
-    )
+    listed |= {key: value for key, value in vars(entry).items() if key != "metric"}
+    return listed | {"energy_estimate_uj": energy}

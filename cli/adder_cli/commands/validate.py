@@ -69,7 +69,7 @@ def validate(
     """
     from adder_cli import scores
     from adder_cli.device_facts import device_facts
-    from adder_cli.models import load_metric, open_model, share_preprocessing
+    from adder_cli.models import load_metric, open_model
     from adder_runtime import validation
     from adder_runtime.data import Dataset
     from adder_runtime.data.shares import open_for_test
@@ -90,28 +90,21 @@ def validate(
     models = [local, baseline] if baseline else [local]
     Preprocessing(preset, mean, std, size, crop, class_names).apply(models)
     if baseline:
-        share_preprocessing(local, baseline, output.note)
+        validation.share_preprocessing(local, baseline, output.note)
     samples = open_for_test(data, models, limit, output.note)
     announce(output.note, {"test": samples}, local.info.preprocess, device=target)
 
     with open_target(target, output.progress) as device:
-        loaded = device.load(path, threads) if remote else None
-        if loaded:
-            loaded.info = local.info
-        with output.progress("Validating", len(samples)) as advance:
-            result, evaluation = validation.validate(
-                loaded or local,
-                samples,
-                reference=baseline,
-                local=local if remote else None,
-                thresholds=validation.Thresholds(max_drop, min_top1, min_agreement, max_error, min_score, max_score),
-                metric=function,
-                advance=advance,
-            )
-        if isinstance(local, Session) and not loaded:  # timed in a session of its own, as an app would run it
-            loaded = device.load(path, threads)
-            loaded.run(*samples.feeds([0], [local])[0])
-        measured = loaded.measurements() if loaded else None
+        result, evaluation, measured = validation.validate_on(
+            device,
+            local,
+            samples,
+            threads=threads,
+            reference=baseline,
+            thresholds=validation.Thresholds(max_drop, min_top1, min_agreement, max_error, min_score, max_score),
+            metric=function,
+            progress=output.progress,
+        )
 
     for note in evaluation.samples.notes[len(samples.notes) :]:
         output.note(note)

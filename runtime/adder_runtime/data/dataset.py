@@ -3,11 +3,11 @@
 import math
 import os
 from abc import abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,13 @@ from PIL import Image
 from adder_runtime.data.picture_inputs import picture_input, preprocess_of
 from adder_runtime.data.samples import BATCH_VALUES, Digests, Indices, Labels, Rows, Samples, digest, in_batches
 from adder_runtime.frames import fit_frame
-from adder_runtime.pictures import DETAIL, read_picture
+from adder_runtime.pictures import LEAST_DETAIL, read_picture
 from adder_runtime.preprocess import PRESETS, Pixels, Preprocess, Preset, to_picture
 from adder_runtime.signature import Arrays, Runnable
 
 __all__ = ["ArrayDataset", "Dataset", "FolderDataset", "Indices", "Labels", "StoredPictures", "digest"]
+
+_Reduced = TypeVar("_Reduced")
 
 DECODING_THREADS = min(os.cpu_count() or 1, 8)
 THREADED_PIXELS = 128 * 128  # smaller pictures spend their time in Python, where threads only get in the way
@@ -152,10 +154,8 @@ class FolderDataset(Dataset):
     def digests(self) -> Digests:
         """Of the decoded pixels, so that a copy in another format or with other tags is still known."""
         digests = np.empty(len(self), np.uint64)
-        with ThreadPoolExecutor(DECODING_THREADS) as pool:
-            for chosen in in_batches(range(len(self)), 256):
-                spread = pool.map if math.prod(self.picture(chosen[0]).size) >= THREADED_PIXELS else map
-                digests[chosen] = list(spread(lambda index: _picture_digest(np.asarray(self.picture(index))), chosen))
+        for chosen in in_batches(range(len(self)), 256):
+            digests[chosen] = _decode([self.path(index) for index in chosen], LEAST_DETAIL, _picture_digest)
         return digests
 
     def _inputs_of(self, chosen: Labels) -> dict[str, Any]:
@@ -168,12 +168,16 @@ def batch_size_for(preprocess: Preprocess) -> int:
 
 def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
     """Picture files as uint8 NHWC, at the model's size and colours."""
-    detail = max(DETAIL, 2 * max(preprocess.size))
-    first = read_picture(paths[0], detail)
+    detail = max(LEAST_DETAIL, math.ceil(2 * max(preprocess.size) / preprocess.crop_fraction))
+    return np.stack(_decode(paths, detail, lambda pixels: fit_frame(pixels, preprocess)))
+
+
+def _decode(paths: Sequence[Path], detail: int, reduce: Callable[[Pixels], _Reduced]) -> list[_Reduced]:
+    first = np.asarray(read_picture(paths[0], detail))
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
-        spread = pool.map if first.width * first.height >= THREADED_PIXELS else map
-        rest = spread(lambda path: fit_frame(np.asarray(read_picture(path, detail)), preprocess), paths[1:])
-        return np.stack([fit_frame(np.asarray(first), preprocess), *rest])
+        spread = pool.map if len(paths) > 2 and math.prod(first.shape[:2]) >= THREADED_PIXELS else map
+        rest = spread(lambda path: reduce(np.asarray(read_picture(path, detail))), paths[1:])
+        return [reduce(first), *rest]
 
 
 def _picture_digest(pixels: Pixels) -> int:

@@ -1,7 +1,7 @@
 """Folders of pictures: the files and classes of one split, from the folders and any tables."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -137,9 +137,9 @@ def _table_beside_folders(top: Path, parts: _Parts, known: Sequence[str], notes:
     except InputError:  # the folders need no table
         return {}
     in_folders = {
-        (part.folder / file).relative_to(top).as_posix(): name
+        file: name
         for part in (parts.values() if rows else ())
-        for file, name in part.classes_by_file().items()
+        for file, name in replace(part, folder=top).classes_by_file().items()
     }
     in_table = {file: label for split in rows.values() for file, label in split.items() if file in in_folders}
     names = sorted(set(in_folders.values()))

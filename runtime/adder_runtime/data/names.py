@@ -59,6 +59,7 @@ def is_numeral(name: str) -> bool:
     return bool(re.fullmatch("[0-9]{1,9}", name))
 
 
+@functools.lru_cache(2**12)
 def loosely(name: str) -> str:
     """A name without the differences that a folder's name forces or invites: "T-shirt/top" and "t-shirt_top"."""
     plain = unicodedata.normalize("NFKC", name).casefold().strip()

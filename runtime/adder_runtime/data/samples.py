@@ -48,6 +48,7 @@ class Samples(ABC):
     split: str | None = None
     source: str = "the data"
     notes: tuple[str, ...] = ()
+    screened: bool = False  # for what the models trained on
     places: Labels | None = None  # of a subset's samples, in the whole
 
     noun = "samples"

@@ -10,7 +10,7 @@ import numpy as np
 
 from adder_runtime.data.classes import match_names, refuse_other_kind
 from adder_runtime.data.opening import Notify, open_dataset, open_labelled, open_samples, print_note
-from adder_runtime.data.samples import AnySamples, Digests, Labels, Samples
+from adder_runtime.data.samples import AnySamples, Digests, Indices, Labels, Samples
 from adder_runtime.data.seen import Mask, Seen
 from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.errors import InputError, MissingSplitError
@@ -76,6 +76,16 @@ def open_for_test(
     return replace(test.first(limit), notes=test.notes + (unknown if test.labelled and not test.split else ()))
 
 
+def unseen_by(models: Sequence[Runnable], samples: Samples, indices: Indices | None) -> Indices | None:
+    """`indices`, or all, without the samples that any of the `models` trained on."""
+    if samples.screened or not (seen := Seen.by(*(model.info.provenance for model in models))):
+        return indices
+    chosen = np.asarray(range(len(samples)) if indices is None else indices, np.int64)
+    trained_on = seen.holds((samples if indices is None else samples.subset(chosen)).digests())
+    _refuse_if_all(samples, trained_on)
+    return chosen[~trained_on]
+
+
 def open_for_calibration(data: StrPath, model: Runnable, notify: Notify = print_note) -> Samples:
     """The training split, labelled or not, and without the share that training set aside as the test."""
     train, seen = open_samples(data, "train", model, notify), Seen.by(model.info.provenance)
@@ -117,11 +127,15 @@ def _share_set_aside(data: StrPath, model: Runnable, seen: Seen, limit: int | No
 
 
 def _unseen(test: Samples, trained_on: Mask) -> Samples:
+    _refuse_if_all(test, trained_on)
+    return replace(_without(test, trained_on), screened=True)
+
+
+def _refuse_if_all(test: Samples, trained_on: Mask) -> None:
     if trained_on.all():
         raise InputError(
             f"the model trained on all that {test.source} holds, so a score would mislead: give other data"
         )
-    return _without(test, trained_on)
 
 
 def _set_aside(whole: Samples, seen_before: Seen, share: float) -> Division:
