@@ -6,13 +6,22 @@ import numpy as np
 import onnxruntime
 import pytest
 
+import adder_export
+from adder_export.summary import summarize
 from adder_runtime import Session
 
 SAMPLES = sorted(Path(__file__).parent.glob("*.onnx"))
 
 
 def test_each_format_has_its_samples():
-    assert [path.stem for path in SAMPLES] == ["format-1.float", "format-1.int4", "format-1.int8", "format-1.pixels"]
+    assert [path.stem for path in SAMPLES] == [
+        "format-1.float",
+        "format-1.int4",
+        "format-1.int8",
+        "format-1.pixels",
+        "format-2.float",
+        "format-2.int2",
+    ]
 
 
 @pytest.mark.parametrize("path", SAMPLES, ids=lambda path: path.stem)
@@ -26,3 +35,16 @@ def test_a_stored_model_gives_its_stored_answers(path):
     np.testing.assert_allclose(session.run(x), expected[kind], rtol=0, atol=tolerance)
     (without_library,) = onnxruntime.InferenceSession(str(path)).run(None, {"input": x})
     np.testing.assert_allclose(without_library, expected[kind], rtol=0, atol=tolerance)
+    assert sum(layer.additions for layer in summarize(path)) > 1000
+
+
+@pytest.mark.parametrize("version", ["format-1", "format-2"])
+def test_a_stored_float_model_still_quantizes(version, tmp_path):
+    source, expected = (
+        SAMPLES[0].with_name(f"{version}.float.onnx"),
+        np.load(SAMPLES[0].with_name(f"{version}.expected.npz")),
+    )
+    x = Session(source).info.to_input(expected["images"])
+    report = adder_export.quantize(source, [x], tmp_path / "int8.onnx", bits=8)
+    assert all(layer.quantized for layer in report.layers)
+    assert abs(Session(report.path).run(x) - expected["float"]).max() < 0.02 * np.ptp(expected["float"])
