@@ -8,6 +8,7 @@ both quantizers, and the others are scored.
 
 import argparse
 import logging
+import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -32,6 +33,17 @@ class Reader(quantization.CalibrationDataReader):  # type: ignore[misc]
         return next(self.feeds, None)
 
 
+def write_stock_int8(model: torch.nn.Module, calibration: NDArray[Any], path: Path) -> None:
+    """With ONNX Runtime's own tools: static, and with a weight scale for each channel."""
+    with tempfile.TemporaryDirectory() as folder:
+        stock = Path(folder, "float.onnx")
+        example, free = torch.from_numpy(calibration[:1]), {"input": {0: "batch"}}
+        torch.onnx.export(model, (example,), stock, input_names=["input"], dynamic_axes=free, dynamo=False)
+        quantization.quant_pre_process(stock, stock, skip_symbolic_shape=True)
+        unsigned = quantization.QuantType.QUInt8
+        quantization.quantize_static(stock, path, Reader(calibration), per_channel=True, activation_type=unsigned)
+
+
 def scores(path: Path, x: NDArray[Any]) -> NDArray[Any]:
     session = Session(path)
     return np.concatenate([session.run(sample[None]) for sample in x])
@@ -43,14 +55,11 @@ def measure(name: str, photos: list[Path], size: int, folder: Path) -> None:
     x, labels = preprocess.normalize(read_fitted(photos, preprocess)), np.array([int(path.stem) for path in photos])
     scored = np.arange(len(x)) % 5 > 0
     calibration, example = x[~scored], torch.from_numpy(x[:1])
-    source, ours, stock, theirs = (folder / f"{name}.{size}.{kind}.onnx" for kind in ("float", "int8", "stock", "ort"))
+    source, ours, theirs = (folder / f"{name}.{size}.{kind}.onnx" for kind in ("float", "int8", "ort"))
     if not source.exists():
         adder_export.export(model, example, source, preprocess=preprocess)
     if not theirs.exists():
-        torch.onnx.export(model, (example,), stock, input_names=["input"], dynamo=False)
-        quantization.quant_pre_process(stock, stock, skip_symbolic_shape=True)
-        unsigned = quantization.QuantType.QUInt8
-        quantization.quantize_static(stock, theirs, Reader(calibration), per_channel=True, activation_type=unsigned)
+        write_stock_int8(model, calibration, theirs)
     adder_export.quantize(source, [calibration], ours)
     exact = scores(source, x[scored])
     for label, found in {

@@ -165,7 +165,7 @@ class Calibration:
             else:
                 implied = implied_range(layer)
             margin = min(2 / self.count, 0.25) if implied else min(2 / self.count, 1) + max(0.9 / self.spread - 1, 0)
-            slack = margin * (seen.high - seen.low)
+            slack = margin * seen.span
             guess = Range(*np.clip([seen.low - slack, seen.high + slack], *(layer.clamp if layer else NO_CLAMP)))
             self.ranges[value] = seen.widened_to(guess | (implied or seen))
         for node in self.graph:
@@ -192,7 +192,7 @@ class Calibration:
         if source.inputs[0] is not self.graph.inputs[0] or len(seen.low) != info.preprocess.channels:
             return None
         pixels = Range.of(np.subtract.outer([0, 1], info.preprocess.mean) / info.preprocess.std)
-        if (seen.high - seen.low).max() > 10 * (pixels.high - pixels.low).max():
+        if seen.span.max() > 10 * pixels.span.max():
             raise InputError(
                 f"the calibration samples reach {seen.high.max():.3g}, where a white pixel is {pixels.high.max():.3g}: "
                 "normalise them as in training"

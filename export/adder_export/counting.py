@@ -34,9 +34,9 @@ _COUNTED = {*CONVOLUTIONS, *PRODUCTS, *_RECURRENT, *_CONTROL_FLOW, *_FOR_EACH_OU
 
 
 class Counter:
-    """The shapes come from a run, since files from elsewhere seldom state them. A free height or width prevents it."""
+    """The shapes come from a run, since files from elsewhere seldom state them. `size` fills an input's free sides."""
 
-    def __init__(self, path: StrPath) -> None:
+    def __init__(self, path: StrPath, size: Shape = ()) -> None:
         self.shapes: Mapping[str | None, Shape] = {}
         self.samples = 1
         proto = onnx.load(resolve_model(path), format="protobuf")
@@ -44,11 +44,12 @@ class Counter:
         constants = {tensor.name: tuple(tensor.dims) for tensor in graph.initializer}
         feeds = {}
         for spec in (spec for spec in graph.input if spec.name not in constants):
-            sizes = [size.dim_value for size in spec.type.tensor_type.shape.dim]
-            if not all(sizes[1:]) or not spec.type.HasField("tensor_type"):
+            stated, sides = [max(axis.dim_value, 0) for axis in spec.type.tensor_type.shape.dim], iter(size)
+            sizes = [known or (next(sides, 0) if axis else 1) for axis, known in enumerate(stated)]
+            if not all(sizes) or not spec.type.HasField("tensor_type"):
                 return
             dtype = onnx.helper.tensor_dtype_to_np_dtype(spec.type.tensor_type.elem_type)
-            feeds[spec.name] = np.zeros([size or 1 for size in sizes], dtype)
+            feeds[spec.name] = np.zeros(sizes, dtype)
         names = [name for node in graph.node for name in node.output if name]
         for name in names:
             graph.node.append(onnx.helper.make_node("Shape", [name], [f"{name}.shape"]))

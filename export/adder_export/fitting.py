@@ -59,8 +59,9 @@ class LayerFitter:
     def fit(self, precision: Precision) -> Fit:
         precision = precision if self.layer.kind is Kind.ADDER else Precision()
         narrowing = self._search(precision.bits) if precision.bits < 8 else Narrowing()
-        layer = self._on_four_levels(narrowing) if precision.four_levels else self.layer
-        sums = integer_sums(layer, self.grid, narrowing)
+        sums = integer_sums(self.layer, self.grid, narrowing)
+        if precision.four_levels and not sums.weight_levels:
+            sums = integer_sums(self._on_four_levels(narrowing), self.grid, narrowing)
         if precision == Precision():
             return Fit(*self._measure(sums, correct=self.typical and len(self.target) >= MANY), precision)
         return Fit(*self._measure(sums, correct=len(self.target) >= FEW, rescale=len(self.target) >= MANY), precision)

@@ -12,7 +12,8 @@ from adder_export.layer import NO_CLAMP, Affine, Array, Layer
 from adder_export.operators import Kind
 from adder_export.steps import Activate, Gate, Move, Steps
 
-TOP_CODE = 255
+TOP_CODE, TOP_WEIGHT = 255, 127
+DEVIATIONS_IN_RANGE = 10
 # A single channel's extremes are poorly sampled, so its range is widened by this share at each end.
 CHANNEL_MARGIN = 0.2
 FEWEST_CODES = 48  # that a typical channel keeps, on a grid that was chosen for only one of its readers
@@ -30,6 +31,11 @@ class Range:
     def of(cls, channels_last: Array) -> "Range":
         pixels = channels_last.reshape(-1, channels_last.shape[-1])
         return cls(pixels.min(0).astype(np.float64), pixels.max(0).astype(np.float64))
+
+    @property
+    def span(self) -> Array:
+        span: Array = self.high - self.low
+        return span
 
     def __or__(self, other: "Range") -> "Range":
         return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
@@ -98,26 +104,26 @@ class GridChooser:
         source = layer_of(value.producer()) if value.index() == 0 else None
         if source and len(open_ends(source, grid)) > source.can_activate:
             return False
-        span = self.ranges[value].high - self.ranges[value].low
+        span = self.ranges[value].span
         return len(value.uses()) == 1 or bool(FEWEST_CODES * np.linalg.norm(grid.scale) <= np.linalg.norm(span))
 
     def _own(self, value: ir.Value, readers: list[Layer]) -> Affine:
-        """One grid for each group of channels that a reader sums over, holding zero exactly if a reader pads."""
-        seen, (floor, ceiling) = self.ranges[value], self._bounds(value)
-        channels = len(seen.low)
-        groups = math.gcd(channels, *(layer.group for layer in readers if layer.has_learned_weights))
-        low, high = (
-            np.repeat(extreme(bound.reshape(groups, -1), axis=1), channels // groups)
-            for extreme, bound in ((np.min, seen.low), (np.max, seen.high))
-        )
-        span = high - low
-        # A channel that never moved during calibration may yet.
-        margin = np.where(span > 0, span * CHANNEL_MARGIN * (groups > 1), span.max() or 1)
-        low, high = np.maximum(low - margin, floor), np.minimum(high + margin, ceiling)
-        if pads := any(map(_pads, readers)):
-            low, high = np.minimum(low, 0), np.maximum(high, 0)
-        step = _step(low, high)
-        return Affine(step, np.round(low / step) * step if pads else low)
+        """One grid for each group of channels that an adder layer sums over. A convolution can take one for each
+        channel, but then its weights absorb the differences and lose precision, so it gets a compromise."""
+        seen, bounds, pads = self.ranges[value], self._bounds(value), any(map(_pads, readers))
+        weighted = [layer for layer in readers if layer.has_learned_weights]
+        groups = math.gcd(len(seen.low), *(layer.group for layer in weighted))
+        shared = _covering(seen, groups, bounds)
+        if groups == len(seen.low) or any(layer.kind is Kind.ADDER for layer in weighted):
+            return _grid(shared, pads)
+        own, whole = _covering(seen, len(seen.low), bounds), shared.span
+        options = [shared]
+        for share in (0.4, 0.7):
+            span = np.minimum(own.span, whole) ** share * whole ** (1 - share)
+            low = np.clip(own.low - (span - own.span) / 2, shared.low, shared.high - span)
+            options.append(Range(low, low + span))
+        grids = [_grid(option, pads) for option in options]
+        return min(grids, key=lambda grid: sum(_noise(layer, grid, seen) for layer in weighted))
 
     def _bounds(self, value: ir.Value) -> tuple[float, float]:
         """That the values cannot pass."""
@@ -137,6 +143,35 @@ class GridChooser:
         if len(gate.inputs[1].uses()) == 1 and left.any() and right.any():
             points = points[np.flatnonzero(left)[0] - 1 : np.flatnonzero(right)[-1] + 2]
         return Affine.of(len(seen.low), _step(points[0], points[-1]), points[0])
+
+
+def _covering(seen: Range, groups: int, bounds: tuple[float, float]) -> Range:
+    low, high = (
+        np.repeat(extreme(bound.reshape(groups, -1), axis=1), len(bound) // groups)
+        for extreme, bound in ((np.min, seen.low), (np.max, seen.high))
+    )
+    span = high - low
+    # A channel that never moved during calibration may yet.
+    margin = np.where(span > 0, span * CHANNEL_MARGIN * (groups > 1), span.max() or 1)
+    return Range(np.maximum(low - margin, bounds[0]), np.minimum(high + margin, bounds[1]))
+
+
+def _grid(covered: Range, holds_zero: bool) -> Affine:
+    if not holds_zero:
+        return Affine(_step(covered.low, covered.high), covered.low)
+    step = _step(low := np.minimum(covered.low, 0), np.maximum(covered.high, 0))
+    return Affine(step, np.round(low / step) * step)
+
+
+def _noise(layer: Layer, grid: Affine, seen: Range) -> float:
+    """What rounding its inputs and its weights adds to a convolution's outputs, as a share of their variance."""
+    assert layer.weights is not None
+    weights = layer.weights.reshape(layer.group, layer.out_channels // layer.group, -1, layer.weights.shape[3])
+    squares, largest = np.einsum("gotc,gotc->goc", weights, weights), np.abs(weights).max(2)
+    steps, deviations = (part.reshape(layer.group, 1, -1) for part in (grid.scale, seen.span / DEVIATIONS_IN_RANGE))
+    weight_steps = (largest * steps).max(2) / TOP_WEIGHT
+    of_weights = weight_steps**2 * weights.shape[2] * ((deviations / steps) ** 2).sum(2)
+    return float((((squares * steps**2).sum(2) + of_weights) / ((squares * deviations**2).sum(2) + 1e-30)).mean())
 
 
 def _step(low: Array, high: Array) -> Array:

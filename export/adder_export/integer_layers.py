@@ -9,7 +9,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from adder_export.grids import TOP_CODE, open_ends, to_codes
+from adder_export.grids import TOP_CODE, TOP_WEIGHT, open_ends, to_codes
 from adder_export.layer import Activation, Affine, Array, Layer, Narrowing
 from adder_export.operators import Ending, Kind
 from adder_runtime.levels import Levels
@@ -48,7 +48,7 @@ def _adder(weights: Array, levels: Levels) -> tuple[Array, Affine]:
 
 def _dense(layer: Layer, weights: Array, grid: Affine) -> tuple[Array, Affine]:
     scaled = weights * _by_output(layer, grid.scale)
-    step = np.abs(scaled).max((1, 2, 3), keepdims=True) / (1 if layer.is_average else 127)
+    step = np.abs(scaled).max((1, 2, 3), keepdims=True) / (1 if layer.is_average else TOP_WEIGHT)
     codes = np.rint(np.divide(scaled, step, out=np.zeros_like(scaled), where=step > 0))
     # Rounding errors count from the code of zero, not from code 0.
     rest = _by_output(layer, np.clip(-grid.bias / grid.scale, 0, TOP_CODE))

@@ -1,7 +1,7 @@
 """`quantize`: rewrites a float model so that its layers run on bytes, and checks the result against the original."""
 
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from adder_export.operators import Kind
 from adder_export.reasons import has_standard_weights, why_float
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
-from adder_runtime.levels import Levels, check_bits
+from adder_runtime.levels import WEIGHT_LEVELS, Levels, check_bits
 from adder_runtime.ready import resolve_model
 
 # Errors are root mean squares, as a share of the variation in the float values.
@@ -40,6 +40,7 @@ class LayerError:
     bits: int  # of its inputs
     weight_bits: int
     reason: str | None = None  # for staying in float
+    adder: bool = False
 
 
 @dataclass(frozen=True)
@@ -77,16 +78,10 @@ def quantize(
     if not weighted:
         raise InputError(f"{path} has no layers that adderctl can quantize: write it with adderctl export")
 
-    trained = {node: levels for node, layer in weighted.items() if (levels := layer.trained_levels)}
-    tuned = Precision(
-        max((levels.bits for levels in trained.values()), default=4 if weight_bits == 2 else 8),
-        any(levels.weight_codes for levels in trained.values()),
-    )
-    bits = bits or (tuned.bits if weight_bits in (None, 2) else weight_bits)
-    precision = Precision(bits or 8, weight_bits == 2 or (tuned.four_levels and bits == tuned.bits))
+    precision = _precision(weighted.values(), bits, weight_bits)
     shallow = {node: layer for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
     # A layer on the levels that it was fine-tuned on is as training saw it, whatever its distance from float.
-    pinned = {node: levels for node, levels in trained.items() if precision == tuned and node in shallow}
+    pinned = {node: levels for node, layer in shallow.items() if (levels := _tuned_for(layer, precision))}
 
     calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray | dict) else batches)
     if precision != Precision() and any(
@@ -114,7 +109,10 @@ def quantize(
     for free in _retreats(fits, fit):
         if not (chosen := free | fixed):
             continue
-        errors = [_layer_error(node, (fits | chosen).get(node), node in chosen) for node in weighted]
+        errors = [
+            replace(_layer_error(node, (fits | chosen).get(node), node in chosen), adder=layer.kind is Kind.ADDER)
+            for node, layer in weighted.items()
+        ]
         for (node, layer), entry in zip(weighted.items(), errors, strict=True):
             node.meta["layer"] = layer.noting(why=entry.reason) if entry.reason else layer
         result = Encoder(model, grids, chosen).run()
@@ -146,6 +144,25 @@ def quantize(
         layers=errors,
         float_operators=float_operators,
     )
+
+
+def _precision(weighted: Collection[Layer], bits: int | None, weight_bits: int | None) -> Precision:
+    """What was asked for, and otherwise what the model was fine-tuned for."""
+    if all(layer.kind is not Kind.ADDER for layer in weighted):
+        return Precision()
+    trained = [layer.trained_levels for layer in weighted if layer.trained_levels]
+    tuned_bits = max((levels.bits for levels in trained), default=4 if weight_bits == 2 else 8)
+    bits = bits or (tuned_bits if weight_bits is None or weight_bits == 2 else weight_bits)
+    tuned_on_four = weight_bits is None and bits == tuned_bits and any(levels.weight_codes for levels in trained)
+    return Precision(bits, weight_bits == 2 or tuned_on_four)
+
+
+def _tuned_for(layer: Layer, precision: Precision) -> Levels | None:
+    levels = layer.trained_levels
+    if levels is None or levels.bits != precision.bits:
+        return None
+    too_many = precision.four_levels and len(np.unique(levels.codes(layer.weights))) > WEIGHT_LEVELS
+    return None if too_many else levels
 
 
 def _skip_clip(node: ir.Node, levels: Levels, calibration: Calibration) -> None:

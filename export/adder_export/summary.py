@@ -11,6 +11,7 @@ from adder_export.layer import Array
 from adder_export.operators import DOMAIN
 from adder_export.reasons import why_float
 from adder_runtime.files import StrPath
+from adder_runtime.metadata import ModelInfo
 
 
 @dataclass(frozen=True)
@@ -33,9 +34,15 @@ class LayerSummary:
     why_float: str | None = None  # for a node that works in float, in a quantized model or among our layers
 
 
-def summarize(path: StrPath) -> list[LayerSummary]:
+def summarize(path: StrPath, size: tuple[int, ...] | None = None) -> list[LayerSummary]:
+    """`size` is the height and width, or the length, where the file leaves them free. The default is the size that
+    the file prepares pictures at."""
     model, _ = storage.load(path)
-    counter, own = Counter(path), [layer for _, layer in layers(model.graph)]
+    preprocess = ModelInfo.from_props(model.metadata_props).preprocess
+    counter, own = (
+        Counter(path, size or (preprocess.size if preprocess else ())),
+        [layer for _, layer in layers(model.graph)],
+    )
     quantized = any(layer.byte_input and layer.has_learned_weights for layer in own)
     summaries = []
     for node in model.graph:

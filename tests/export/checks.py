@@ -28,7 +28,8 @@ def settled(model, *inputs):
     with torch.no_grad():
         for norm in norms:
             norm.momentum = 1
-            norm.weight.uniform_(0.5, 1.5).mul_(torch.where(torch.rand(norm.num_features) < 0.2, -1, 1))
+            norm.weight.uniform_(1 / 3, 1).mul_(getattr(norm, "largest_gain", 1.5))
+            norm.weight.mul_(torch.where(torch.rand(norm.num_features) < 0.2, -1, 1))
             norm.bias.normal_(0, 0.3)
         model.train()(*inputs)
     return model.eval()

@@ -1,5 +1,7 @@
 """Sequences, and networks that enlarge their input, fuse and stay on bytes like picture classifiers."""
 
+import numpy as np
+import onnx_ir as ir
 import pytest
 import torch
 from export.checks import Graph, check_float, check_pipeline, error_of, in_float, operators, unit, without_library
@@ -7,6 +9,9 @@ from torch import nn
 from torch.nn import functional
 
 import adder
+from adder_export.graph import Builder
+from adder_export.running import open_session, run
+from adder_export.shuffling import Shuffle
 from adder_export.summary import summarize
 from adder_export.twin import write_twin
 from adder_runtime import Session
@@ -78,6 +83,20 @@ def test_a_u_net_needs_no_pass_of_its_own_over_any_tensor(tmp_path):
     assert error_of(Session(target).run_all(other.numpy()), check_float(model, source, other)) < 0.05
     write_twin(target, tmp_path / "twin.onnx")
     assert "DepthToSpace" in operators(tmp_path / "twin.onnx")
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.uint8])
+@pytest.mark.parametrize(("block", "channels"), [((2, 2), 1), ((2, 2), 3), ((2, 2), 20), ((3, 2), 5), ((1, 4), 70)])
+def test_the_shuffle_puts_each_value_in_its_place(dtype, block, channels):
+    blocks = np.random.default_rng(0).integers(0, 256, (2, 5, block[0], 19, block[1], channels)).astype(dtype)
+    image = blocks.reshape(2, 5 * block[0], -1, channels)
+    for outer, order in enumerate([(0, 1, 3, 2, 4, 5), (0, 1, 3, 5, 2, 4)]):
+        x = np.ascontiguousarray(blocks.transpose(order).reshape(2, 5, 19, -1))
+        for crop, expected in (((0, 0, 0, 0), image), ((1, 3, 2, 1), image[:, 1:-2, 3:-1])):
+            source = ir.Value(name="x", type=ir.TensorType(ir.DataType.from_numpy(x.dtype)))
+            graph = ir.Graph([source], [], nodes=[], name="shuffle")
+            graph.outputs.append(Shuffle(block, crop, outer).apply(Builder(graph), source, expected.shape))
+            np.testing.assert_array_equal(run(open_session(ir.Model(graph, ir_version=8)), [x])[0], expected)
 
 
 def test_each_operator_in_float_gives_its_own_reason(tmp_path):

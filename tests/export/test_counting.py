@@ -33,6 +33,16 @@ def test_a_file_from_elsewhere(module, shape, expected, tmp_path):
     assert multiplications(tmp_path / "model.onnx") == expected
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_a_free_size_is_counted_at_the_size_given(adderctl, tmp_path):
+    path, free = tmp_path / "model.onnx", {"x": {0: "batch", 2: "height", 3: "width"}}
+    torch.onnx.export(
+        nn.Conv2d(3, 5, 3), (torch.zeros(1, 3, 8, 8),), path, input_names=["x"], dynamic_axes=free, dynamo=False
+    )
+    assert adderctl("inspect", path, "--json").json["multiplications"] is None
+    assert adderctl("inspect", path, "--size", "12x22", "--json").json["multiplications"] == 5 * 10 * 20 * 27
+
+
 def test_our_file_and_its_quantized_twin(tmp_path):
     x, (source, target, twin) = torch.randn(4, 3, 8, 8), (tmp_path / f"{name}.onnx" for name in "abc")
     adder_export.export(nn.Sequential(nn.Conv2d(3, 8, 3), adder.AdderConv2d(8, 4, 3)), x, source)

@@ -170,7 +170,10 @@ def test_dynamic_size(tmp_path):
 @pytest.mark.parametrize("shortcut", ["plain", "adams", "lm"])
 def test_a_resnet_is_one_node_for_each_layer(shortcut, tmp_path):
     model = adder.create_model("resnet20", shortcut=shortcut)
-    source, target, _ = check_pipeline(model, tmp_path, torch.randn(8, 3, 8, 8), tolerance=0.5)
+    for name, module in model.named_modules():
+        if isinstance(module, nn.BatchNorm2d) and name.endswith(".bn2"):
+            module.largest_gain = 0.3  # as in a trained network; at full gain, random blocks amplify any rounding
+    source, target, _ = check_pipeline(model, tmp_path, torch.randn(32, 3, 8, 8), tolerance=0.1)
     plain = [name.removesuffix("WithBranch") for name in operators(source)]
     assert plain == ["Transpose", "DenseConv", *["AdderConv"] * 20, "ImageMean", "DenseConv", "Flatten"]
     plain = [name.removesuffix("WithBranch") for name in operators(target)]

@@ -7,12 +7,14 @@ import numpy as np
 import onnx
 import pytest
 import torch
-from export.checks import error_of, operators, settled, unit
+from export.checks import Graph, error_of, operators, settled, unit, without_library
+from torch import nn
 
 import adder
 import adder_export
 from adder.checkpoint import load_model
 from adder.low_bit import choose_levels, levels_of
+from adder.weight_levels import round_to_levels
 from adder_runtime import Session
 from adder_runtime.data import open_dataset
 from adder_runtime.levels import Levels
@@ -39,15 +41,48 @@ def test_levels_hold_zero_and_leave_out_outliers():
     assert layer.levels.low < -1 and 1 < layer.levels.high < 15
 
 
-def test_the_quantized_file_rounds_as_training_did(tmp_path):
+@pytest.mark.parametrize("weight_bits", [None, 2])
+def test_the_quantized_file_rounds_as_training_did(weight_bits, tmp_path):
     torch.manual_seed(0)
     model, x = torch.nn.Sequential(unit(4, 8), torch.nn.ReLU(), unit(8, 8)), torch.randn(32, 4, 8, 8)
-    choose_levels(model, x, 4)
+    choose_levels(model, x, 4, weight_bits)
     seen = settled(model, x)(x).detach().numpy()
     adder_export.export(model, x, tmp_path / "float.onnx")
-    adder_export.quantize(tmp_path / "float.onnx", [x.numpy()], tmp_path / "int4.onnx")
+    report = adder_export.quantize(tmp_path / "float.onnx", [x.numpy()], tmp_path / "int4.onnx")
+    assert [layer.weight_bits for layer in report.layers] == [weight_bits or 4] * 2
     assert error_of(Session(tmp_path / "float.onnx").run_all(x.numpy()), [seen]) > 0.05
     assert error_of(Session(tmp_path / "int4.onnx").run_all(x.numpy()), [seen]) < 0.005
+
+
+def test_two_bit_weights_serve_signed_inputs_groups_and_branches(tmp_path):
+    def forward(p, x):
+        branch = p.grouped(first := p.signed(x).relu())
+        y = (first + branch).relu()
+        return p.last((y + 0.5 * p.depthwise(y) - 0.5 * branch).relu())
+
+    torch.manual_seed(0)
+    parts = {"signed": unit(8, 16), "grouped": unit(16, 16, groups=2), "depthwise": unit(16, 16, groups=16)}
+    model, x = Graph(forward, last=nn.Conv2d(16, 4, 1), **parts), torch.randn(96, 8, 8, 8)
+    source = adder_export.export(settled(model, x), x, tmp_path / "float.onnx").path
+    report = adder_export.quantize(source, [x[:64].numpy()], tmp_path / "int2.onnx", weight_bits=2)
+    assert [(layer.bits, layer.weight_bits) for layer in report.layers] == [(4, 2)] * 3 + [(8, 8)]
+    assert "QLevelAdderConvWithBranch" in operators(report.path)
+    actual = Session(report.path).run_all(fresh := x[64:].numpy())
+    assert error_of(actual, Session(source).run_all(fresh)) < 0.4
+    np.testing.assert_array_equal(actual, without_library(report.path, fresh))
+
+
+def test_error_feedback_beats_rounding_each_weight_alone():
+    torch.manual_seed(0)
+    x = (4 + torch.randn(4000, 6) @ torch.randn(6, 48) + torch.randn(4000, 48)).round().clamp(0, 15)
+    weights = 12 * torch.rand(8, 48)
+    levels, codes = round_to_levels(x[:3000], weights, 15)
+    assert len(levels) == 4 and set(codes.unique().tolist()) <= set(levels)
+
+    def missed(rounded):
+        return (torch.cdist(x[3000:], rounded, p=1) - torch.cdist(x[3000:], weights, p=1)).var(0).sum()
+
+    assert missed(codes) < 0.4 * missed(Levels(0, 1, 4, levels).weight_codes_of(weights).float())
 
 
 def test_from_fine_tuning_to_the_file(adderctl, tmp_path, monkeypatch):
@@ -103,5 +138,5 @@ def test_a_tuned_layer_that_stays_in_float_keeps_its_clip(tmp_path):
     source = adder_export.export(settled(model, x), x, tmp_path / "float.onnx").path
     report = adder_export.quantize(source, [x.numpy()], tmp_path / "int.onnx", bits=4)
     assert "65,536 terms" in report.layers[1].reason
-    assert error_of(Session(report.path).run_all(x.numpy()), Session(source).run_all(x.numpy())) < 0.2
+    assert error_of(Session(report.path).run_all(x.numpy()), Session(source).run_all(x.numpy())) < 0.06
     assert operators(report.path).count("AdderConv") == 1

@@ -88,6 +88,15 @@ def test_an_activation_whose_input_has_other_readers_takes_one_pass_over_bytes(t
     assert not in_float(target) and "QDenseConvWithCurve" in operators(target)
 
 
+def test_a_convolution_keeps_small_channels_beside_large_ones(tmp_path):
+    sizes = torch.logspace(-1.5, 1.5, 16).view(16, 1, 1)
+    last = nn.Conv2d(16, 4, 3, padding=1)
+    last.weight.data /= sizes
+    model = Graph(lambda p, x: p.last(p.first(x).relu() * sizes), first=conv(3, 16), last=last)
+    _, target, report = check_pipeline(model, tmp_path, X, tolerance=0.08)
+    assert all(layer.quantized for layer in report.layers) and len(operators(target)) == 4
+
+
 def inverted_residual():
     branch = nn.Sequential(conv(16, 48), nn.ReLU6(), conv(48, 48, 3, groups=48), nn.ReLU6(), conv(48, 16))
     return Graph(lambda p, x: x + p.branch(x), branch=branch)
@@ -106,7 +115,9 @@ def test_a_converted_network_is_one_node_for_each_layer_at_one_bit_a_weight(fine
     x = torch.randn(32, 3, 8, 8)
     expected = Session(source).run_all(x.numpy())
     in_training = error_of([model(x).detach().numpy()], expected)
-    for weight_bits, most in [(None, 1.1 * in_training)] if fine_tuned else [(None, 0.03), (2, 0.2)]:
+    for weight_bits, most in (
+        [(None, 1.1 * in_training), (2, 1.1 * in_training)] if fine_tuned else [(None, 0.03), (2, 0.2)]
+    ):
         report = adder_export.quantize(source, [X.numpy()], tmp_path / "int.onnx", weight_bits=weight_bits)
         assert [layer.weight_bits for layer in report.layers] == [8, 1, 8, 1, 1, 8, 1, 8]
         assert len(operators(report.path)) == 10 and not in_float(report.path)

@@ -37,10 +37,10 @@ def test_float_accuracy(exported, cifar10_test):
     assert top1(exported, cifar10_test) == pytest.approx(91.82, abs=0.03)
 
 
-@pytest.mark.parametrize(("bits", "least", "shrinkage"), [(8, 91.67, 3), (4, 91.0, 5)])
-def test_quantized_accuracy_and_size(exported, cifar10_train, cifar10_test, bits, least, shrinkage):
+@pytest.mark.parametrize(("weight_bits", "least", "shrinkage"), [(8, 91.67, 3), (4, 91.0, 5), (2, 90.8, 9)])
+def test_quantized_accuracy_and_size(exported, cifar10_train, cifar10_test, weight_bits, least, shrinkage):
     x = PREPROCESS.normalize(cifar10_train.pixels[:512])
-    report = adder_export.quantize(exported, [x], exported.with_name(f"int{bits}.onnx"), bits=bits)
+    report = adder_export.quantize(exported, [x], exported.with_name(f"int{weight_bits}.onnx"), weight_bits=weight_bits)
     assert report.bytes * shrinkage < report.float_bytes
     assert top1(report.path, cifar10_test) >= least
     assert (Session(report.path).run(x[:2]) == without_library(report.path, x[:2])[0]).all()

@@ -1,3 +1,4 @@
+from collections import Counter
 from typing import Annotated
 
 import typer
@@ -25,12 +26,13 @@ def quantize(
         int | None,
         typer.Option(metavar="2", help="Give adder weights 2 bits: the smallest and fastest. --bits is then 4."),
     ] = None,
-    samples: Annotated[int, typer.Option(min=1, metavar="N", help="Training pictures to calibrate on.")] = 512,
+    samples: Annotated[int, typer.Option(min=1, metavar="N", help="Training samples to calibrate on.")] = 512,
     as_json: Json = False,
 ) -> None:
     """Turn a float model into a smaller and faster integer one.
 
-    Ranges are measured on the training split of DATA. Labels are not used, so a plain folder of pictures will do.
+    Ranges are measured on the training split of DATA. Labels are not used, so a plain folder of pictures will do,
+    or an .npz file of input tensors.
     """
     import adder_export
     from adder_cli.facts import float_facts
@@ -50,13 +52,16 @@ def quantize(
         )
 
     output.result(report)
-    precision = f"{report.bits} bits" + (", with 2-bit weights" if report.weight_bits == 2 else "")
-    raised = [layer for layer in report.layers if layer.quantized and layer.weight_bits > report.weight_bits]
+    adders = [layer for layer in report.layers if layer.quantized and layer.adder]
+    counts = sorted(Counter((layer.weight_bits, layer.bits) for layer in adders).items())
+    kinds = [f"{count} with {weights}-bit weights and {inputs}-bit inputs" for (weights, inputs), count in counts]
+    raised = [layer.name for layer in adders if layer.weight_bits > report.weight_bits or layer.bits > report.bits]
     worst = max((layer for layer in report.layers if layer.quantized), key=lambda one: one.relative_error, default=None)
     output.facts(
         {
             "wrote": report.path,
-            "size": f"{format_bytes(report.bytes)} at {precision}, from {format_bytes(report.float_bytes)}",
+            "size": f"{format_bytes(report.bytes)}, from {format_bytes(report.float_bytes)}",
+            "adder layers": ", ".join(kinds) or None,
             "samples": report.samples,
             "agreement": None
             if report.agreement is None
@@ -65,7 +70,7 @@ def quantize(
             if report.held_out
             else "not measured: too few samples to spare any",
             "worst layer": worst and f"{worst.name}, {worst.relative_error:.2%}",
-            "more bits": format_list([f"{layer.name} ({layer.weight_bits})" for layer in raised]) or None,
+            "more bits": format_list(raised) or None,
             **float_facts([*((layer.name, layer.reason) for layer in report.layers), *report.float_operators.items()]),
         }
     )
