@@ -23,7 +23,7 @@ class FrameNode {
 
   void compute(Reader& reader) const {
     const Tensor x = reader.input(0, "X");
-    const auto [batch, height, width, channels] = x.shape;
+    const int64_t batch = x.shape[0], height = x.shape[1], width = x.shape[2], channels = x.shape[3];
     const bool sound = x.rank == 4 && lesser(height, width) > 0 && greater(height, width) <= kMaxSide &&
                        (channels == 1 || channels == 3 || channels == 4);
     if (!reader.require(sound, "frames must be [batch, height, width, 1, 3 or 4 channels], with sides up to 65535")) {
