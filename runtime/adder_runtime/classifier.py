@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image
 
-from adder_runtime.classify import Guess, count_classes, probabilities, to_scores
+from adder_runtime.classify import Guess, count_classes, likeliest
 from adder_runtime.data.dataset import read_fitted
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
@@ -49,10 +49,7 @@ class Classifier:
         """
         if top < 1:
             raise InputError(f"top must be 1 or more, not {top}")
-        scores = to_scores(self.session.run(self.session.info.to_input(self._fit(picture, bgr)[None])), 1)
-        confidences = probabilities(scores)[0]
-        order = np.argsort(-scores[0], kind="stable")[:top].tolist()
-        guesses = tuple(Guess(self.labels[index], index, float(confidences[index])) for index in order)
+        (guesses,) = likeliest(self.session, self._fit(picture, bgr)[None], top)
         return Classification(**vars(guesses[0]), top=guesses)
 
     def _fit(self, picture: Picture, bgr: bool) -> Pixels:

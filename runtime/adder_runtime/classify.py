@@ -3,26 +3,19 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from adder_runtime.data.dataset import batch_size_for, read_fitted
+from adder_runtime.data.dataset import DECODING_THREADS, batch_size_for, read_fitted
 from adder_runtime.data.feeding import read_ahead
 from adder_runtime.data.listing import pictures_in
+from adder_runtime.data.picture_inputs import picture_input
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath
-from adder_runtime.metadata import ModelInfo
-from adder_runtime.preprocess import Floats
-
-
-class Classifier(Protocol):
-    """A Session, or anything else that runs here, such as a PyTorch module."""
-
-    info: ModelInfo
-
-    def run(self, batch: NDArray[Any], /) -> NDArray[Any]: ...
+from adder_runtime.preprocess import Floats, Pixels
+from adder_runtime.signature import Runnable
 
 
 @dataclass(frozen=True)
@@ -38,15 +31,11 @@ class Prediction(Guess):
     top: tuple[Guess, ...]
 
 
-def blank_input(info: ModelInfo) -> NDArray[Any]:
-    """A batch of one grey picture."""
-    preprocess = info.require_preprocess()
-    return info.to_input(np.full((1, *preprocess.size, preprocess.channels), 128, np.uint8))
-
-
-def count_classes(model: Classifier) -> int:
-    """Try the model on one picture, so that whatever is wrong with it shows before any data is read."""
-    count: int = to_scores(model.run(blank_input(model.info)), 1).shape[1]
+def count_classes(model: Runnable) -> int:
+    """Try the model on one grey picture, so that whatever is wrong with it shows before any data is read."""
+    preprocess = model.info.require_preprocess()
+    grey = np.full((1, *preprocess.size, preprocess.channels), 128, np.uint8)
+    count: int = to_scores(model.run(picture_input(grey, model)), 1).shape[1]
     if model.info.class_names and len(model.info.class_names) != count:
         raise InputError(f"the model has {count} outputs but {len(model.info.class_names)} class names")
     return count
@@ -82,18 +71,24 @@ def expand_folders(paths: Sequence[StrPath]) -> list[Path]:
     return files
 
 
+def likeliest(model: Runnable, pixels: Pixels, top: int) -> Iterator[tuple[Guess, ...]]:
+    """The `top` likeliest classes of each fitted picture, best first."""
+    scores = to_scores(model.run(picture_input(pixels, model)), len(pixels))
+    for row, chances in zip(scores, probabilities(scores), strict=True):
+        order = np.argsort(-row, kind="stable")[:top].tolist()
+        yield tuple(Guess(model.info.label(index), index, float(chances[index])) for index in order)
+
+
 def classify(
-    model: Classifier, paths: Sequence[Path], top: int = 3, advance: Callable[[int], None] = lambda _: None
+    model: Runnable, paths: Sequence[Path], top: int = 3, advance: Callable[[int], None] = lambda _: None
 ) -> Iterator[Prediction]:
     """The `top` likeliest classes of each picture file."""
     count_classes(model)
     preprocess = model.info.require_preprocess()
     step = batch_size_for(preprocess)
     groups = (paths[start : start + step] for start in range(0, len(paths), step))
-    for batch, pixels in read_ahead(lambda group: (group, read_fitted(group, preprocess)), groups):
-        scores = to_scores(model.run(model.info.to_input(pixels)), len(batch))
-        for path, row, chances in zip(batch, scores, probabilities(scores), strict=True):
-            order = np.argsort(-row, kind="stable")[:top].tolist()
-            guesses = tuple(Guess(model.info.label(index), index, float(chances[index])) for index in order)
+    threads = max(DECODING_THREADS // step, 1)
+    for batch, pixels in read_ahead(lambda group: (group, read_fitted(group, preprocess)), groups, threads):
+        for path, guesses in zip(batch, likeliest(model, pixels, top), strict=True):
             yield Prediction(**vars(guesses[0]), path=path, top=guesses)
         advance(len(batch))

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
+from PIL import Image
 
 from adder_cli.report.images import data_url
 from adder_cli.report.score_charts import Interval
@@ -56,21 +57,22 @@ def find_mistakes(score: Score, dataset: Samples, indices: Indices, preprocess: 
         total, answered = int(counts.sum()), int((score.predictions == label).sum())
         recall, precision = (Interval.of_share("", counts[label], n) if n else None for n in (total, answered))
         rows.append(Row(names[label], counts[shown].tolist(), total, recall, precision))
+    surest = wrong[np.argsort(-score.confidences[wrong], kind="stable")[:MOST_PICTURES]]
+    originals = dataset.pictures([indices[place] for place in surest]) if len(surest) else []
     pictures = [
         Misjudged(
             dataset.describe(indices[place]),
             names[score.labels[place]],
             names[score.predictions[place]],
             float(score.confidences[place]),
-            *_seen_and_original(dataset, indices[place], preprocess),
+            *_seen_and_original(original, preprocess),
         )
-        for place in wrong[np.argsort(-score.confidences[wrong], kind="stable")[:MOST_PICTURES]]
+        for place, original in zip(surest, originals, strict=True)
     ]
     return Mistakes(rows, len(names), len(wrong), pictures)
 
 
-def _seen_and_original(dataset: Samples, index: int, preprocess: Preprocess | None) -> tuple[str, str | None]:
-    original = dataset.picture(index)
+def _seen_and_original(original: Image.Image, preprocess: Preprocess | None) -> tuple[str, str | None]:
     if preprocess is None:
         return data_url(original), None
     seen = to_picture(preprocess.fit(original))
