@@ -23,6 +23,7 @@ _ORT_ERRORS: tuple[type[Exception], ...] = (
     *(kind for kind in vars(ort_state).values() if isinstance(kind, type) and issubclass(kind, Exception)),
 )
 _FATAL_ONLY = 4  # errors reach the caller as exceptions; logging them would say everything twice
+_DOMAIN = b"ai.adderctl"
 _WEIGHT_FILE = re.compile(rb"\n\x08location\x12([\x01-\x7f])")  # a protobuf entry, up to its value's length
 
 
@@ -62,6 +63,10 @@ class Session(Runnable):
         self.info = ModelInfo.from_props(props)
         self.inputs = tuple(map(TensorSpec.of, self.inference_session.get_inputs()))
         self.outputs = tuple(map(TensorSpec.of, self.inference_session.get_outputs()))
+
+    def uses_library(self) -> bool:
+        """False for a file of standard operators alone."""
+        return _DOMAIN in self.path.read_bytes()
 
     def weight_files(self) -> dict[str, Path]:
         """The files in the model's folder that hold its weights, as torch.onnx writes by default, by name."""

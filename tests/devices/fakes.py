@@ -19,7 +19,8 @@ PI_SYSFS = {
 
 
 def save_model(path, graph, info=None):
-    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18, "ai.adderctl": 1]> {graph}')
+    ours = ', "ai.adderctl": 1' * ("ai.adderctl" in graph)
+    model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 18{ours}]> {graph}')
     if info:
         onnx.helper.set_model_props(model, info.to_props())
     onnx.save(model, path)
@@ -28,6 +29,14 @@ def save_model(path, graph, info=None):
 
 def save_classifier(path, gain=1.0):
     return write_colour_model(path, weights=gain * np.eye(3))
+
+
+def save_two_inputs(folder):
+    """A model of signed tensors whose length is free, and five samples for it."""
+    graph = "g (float[N, 2, T] sound, float[N, 1, 1] gain) => (float[N, 2, T] y) { y = Mul(sound, gain) }"
+    sound = np.random.default_rng(0).standard_normal((5, 2, 11), np.float32)
+    np.savez(folder / "signals.npz", gain_test=sound[:, :1, :1], sound_test=sound)
+    return save_model(folder / "signals.onnx", graph), folder / "signals.npz"
 
 
 def pictures(count, seed=0):

@@ -3,14 +3,15 @@ import sys
 import numpy as np
 import pytest
 import torch
-from devices.fakes import save_model
-from toys import PREPROCESS
+from devices.fakes import save_model, save_two_inputs
+from toys import PREPROCESS, write_colour_folders
 
 import adder
 import adder_export
 from adder_runtime import InputError, ModelInfo, Session
 from adder_runtime.benchmarking.samples import sample_inputs
 from adder_runtime.devices import open_target
+from adder_runtime.devices.local import LocalModel
 
 QUICK = ("--seconds", 0.01)
 
@@ -35,9 +36,29 @@ def test_a_frame_is_timed_all_the_way_to_its_label(adderctl, model):
     assert adderctl("bench", model, "--size", "48x64", "--no-twin", *QUICK, "--json").json["frame"] is None
 
 
-def test_without_the_train_extra_there_is_a_note_and_no_twin(adderctl, model, monkeypatch):
+def test_a_file_from_elsewhere_is_timed_alone_with_preprocessing_by_option(adderctl, tmp_path):
+    graph = "g (float[1, 8, 8, 3] x) => (float[1, 3] y) <int64[2] s = {1, 2}> { y = ReduceMean<keepdims = 0>(x, s) }"
+    foreign, data = save_model(tmp_path / "m.onnx", graph), write_colour_folders(tmp_path / "colours", 2)
+    options = ("--mean", 0.5, "--std", 0.5, "--size", "48x64", "--data", data, *QUICK, "--json")
+    (setting,) = adderctl("bench", foreign, *options).json["settings"]
+    assert setting["frame_to_label"]["runs"] >= 3 and setting["twin"] is None
+    assert "--preprocess" in adderctl("bench", foreign, "--data", data).err
+
+
+def test_raw_tensors_give_the_shapes_that_a_file_leaves_free(adderctl, tmp_path, monkeypatch):
+    model, data = save_two_inputs(tmp_path)
+    assert "samples by --data" in adderctl("bench", model).err
+    assert "--size is for pictures" in adderctl("bench", model, "--size", 8).err
+    assert "not both" in adderctl("bench", model, "--size", 8, "--data", data).err
+    timed, timer = [], LocalModel.timer
+    monkeypatch.setattr(LocalModel, "timer", lambda self, inputs: timed.append(inputs) or timer(self, inputs))
+    assert adderctl("bench", model, "--data", data, "--batch", 7, *QUICK).status == 0
+    np.testing.assert_equal(timed[0], [np.load(data)[name][np.arange(7) % 5] for name in ("sound_test", "gain_test")])
+
+
+def test_without_the_train_extra_there_is_a_note_and_no_twin(adderctl, monkeypatch):
     monkeypatch.setitem(sys.modules, "adder_export.twin", None)
-    outcome = adderctl("bench", model, *QUICK)
+    outcome = adderctl("bench", "mnist-lenet5", *QUICK)
     assert outcome.status == 0
     assert "train extra" in outcome.err
     assert "median ms" in outcome.out
@@ -98,6 +119,7 @@ def test_samples_follow_the_model(model, tmp_path):
 
 def test_an_addernet_is_timed_beside_its_twin(adderctl, tmp_path):
     network = torch.nn.Sequential(adder.AdderConv2d(3, 8, 3), torch.nn.BatchNorm2d(8), torch.nn.ReLU())
+    adder.refresh_batch_norm(network, [torch.randn(16, 3, 8, 8)])
     adder_export.export(network, torch.zeros(1, 3, 8, 8), tmp_path / "adder.onnx")
     result = adderctl("bench", tmp_path / "adder.onnx", *QUICK, "--json").json
     (setting,) = result["settings"]

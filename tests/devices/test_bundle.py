@@ -7,7 +7,7 @@ import zipfile
 import numpy as np
 import onnx
 import pytest
-from devices.fakes import ppm, save_classifier, save_model
+from devices.fakes import ppm, save_classifier, save_model, save_two_inputs
 from toys import COLOURS
 
 from adder_runtime import bundle
@@ -16,7 +16,7 @@ from adder_runtime import bundle
 @pytest.fixture
 def make(adderctl, model, native_toolkit, tmp_path, monkeypatch):
     monkeypatch.setattr(bundle, "get_toolkit", lambda *_: native_toolkit)
-    return lambda model=model: adderctl("bundle", model, "-o", tmp_path / "out", "--json")
+    return lambda model=model, *options: adderctl("bundle", model, *options, "-o", tmp_path / "out", "--json")
 
 
 def check(folder):
@@ -44,6 +44,15 @@ def test_the_self_check_notices_wrong_answers(make, tmp_path):
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (1, "")
     assert "off by 20%" in result.stderr
+
+
+def test_raw_tensors_with_several_inputs_become_the_self_check(make, tmp_path):
+    model, data = save_two_inputs(tmp_path)
+    assert "samples by --data" in make(model).err
+    assert make(model, "--data", data).status == 0
+    assert "passed on 3 samples" in check(tmp_path / "out").stdout
+    recorded = (tmp_path / "out/self-check.bin").read_bytes()
+    assert [sound.tobytes() in recorded for sound in np.load(data)["sound_test"]] == [True] * 3 + [False] * 2
 
 
 def test_an_earlier_bundle_is_replaced_and_other_files_stay(make, tmp_path):

@@ -7,6 +7,7 @@ import typer
 from adder_cli.device_facts import device_facts, format_figure
 from adder_cli.options import Json, Model, Target
 from adder_cli.output import Output
+from adder_cli.preprocess_options import Crop, Mean, Preprocessing, Preset, Std
 from adder_runtime.errors import InputError
 from adder_runtime.text import format_bytes
 
@@ -14,20 +15,10 @@ if TYPE_CHECKING:
     from adder_runtime.benchmarking import Figures
     from adder_runtime.benchmarking.settings import Benchmark
 
-SampleSize = Annotated[
-    str | None,
-    typer.Option(
-        "--size",
-        metavar="HxW",
-        help="The size of a camera's frame, or the input's for a network that takes any.",
-    ),
-]
-
 MAX_BATCH = 4096
 MAX_THREADS = 1024
 MAX_SECONDS = 3600
 SLOWEST_LAYERS = 10
-UNSTEADY = 1.25  # the mean over the median
 
 _COLUMNS = (">batch", ">threads", "network", ">median ms", ">p99 ms", ">per s", ">load ms", ">peak", ">speed-up")
 
@@ -40,7 +31,24 @@ def bench(
     ] = None,
     threads: Annotated[str, typer.Option(metavar="N,...", help="Thread counts to time, such as 1,4.")] = "1",
     seconds: Annotated[float, typer.Option(metavar="S", help="How long to time each network at each setting.")] = 1.0,
-    size: SampleSize = None,
+    size: Annotated[
+        str | None,
+        typer.Option(
+            metavar="HxW",
+            help="Also time a camera's frame of this size, all the way to its label. For a network that runs at any "
+            "size, the size to run it at.",
+        ),
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            "--data", metavar="DATA", help="Pictures, or an .npz file of raw tensors, to time on; noise if not given."
+        ),
+    ] = None,
+    preset: Preset = None,
+    mean: Mean = None,
+    std: Std = None,
+    crop: Crop = None,
     twin: Annotated[
         bool, typer.Option(help="Also time the same network with ordinary convolutions (needs the train extra).")
     ] = True,
@@ -50,11 +58,14 @@ def bench(
     """Measure latency, throughput, load time and memory, here or on a device.
 
     The model and its twin, the same network with ordinary convolutions at the same precision, are timed in turns.
+    An ONNX file from elsewhere is timed alone.
     """
     import tempfile
 
     from adder_cli.typed_values import parse_size
+    from adder_runtime.benchmarking.samples import runs_at_any_size
     from adder_runtime.benchmarking.settings import benchmark
+    from adder_runtime.data.feeding import real_inputs
     from adder_runtime.devices import open_target
     from adder_runtime.session import Session
 
@@ -65,8 +76,12 @@ def bench(
         raise InputError(f"--seconds must be above 0 and at most {MAX_SECONDS}, not {seconds:g}")
     sides = parse_size(size) if size else None
     session = Session(model, threads=1)
+    describes = (preset, mean, std, crop) != (None,) * 4 or session.info.preprocess
+    Preprocessing(preset, mean, std, size if describes and runs_at_any_size(session) else None, crop).apply([session])
+    samples = real_inputs(session, data, max(batches or [session.fixed_batch or 1]), output.note) if data else None
+    has_twin = twin and session.uses_library()
     with open_target(target, output.progress) as device, tempfile.TemporaryDirectory() as folder:
-        twin_path = _write_twin(session.path, Path(folder), output) if twin and not device.emulated else None
+        twin_path = _write_twin(session.path, Path(folder), output) if has_twin and not device.emulated else None
         result = benchmark(
             device,
             session,
@@ -74,6 +89,7 @@ def bench(
             batches=batches,
             threads=thread_counts,
             size=sides,
+            samples=samples,
             seconds=seconds,
             progress=output.progress,
         )
@@ -84,7 +100,7 @@ def bench(
         _show_frames(result, output)
         _show_layers(result, output, layers)
     timed = [figures.latency for setting in result.settings for figures in (setting.model, setting.twin) if figures]
-    if any(latency.mean_ms > UNSTEADY * latency.median_ms for latency in timed):
+    if any(latency.unsteady for latency in timed):
         output.note("The runs varied widely, as when other programs share the processor: repeat on an idle one.")
 
 

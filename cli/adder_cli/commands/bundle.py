@@ -3,7 +3,6 @@ from typing import Annotated
 
 import typer
 
-from adder_cli.commands.bench import SampleSize
 from adder_cli.options import Json, Model
 from adder_cli.output import Output
 from adder_runtime.text import format_bytes
@@ -15,7 +14,18 @@ def bundle(
     platform: Annotated[
         str, typer.Option("--platform", metavar="PLATFORM", help="linux-aarch64, linux-x86_64 or android-arm64.")
     ] = "linux-aarch64",
-    size: SampleSize = None,
+    size: Annotated[
+        str | None,
+        typer.Option(metavar="HxW", help="The size of the self-check's samples, for a model that takes any."),
+    ] = None,
+    data: Annotated[
+        str | None,
+        typer.Option(
+            "--data",
+            metavar="DATA",
+            help="Pictures, or an .npz file of raw tensors. Three are copied into the self-check, in place of noise.",
+        ),
+    ] = None,
     ndk: Annotated[
         Path | None, typer.Option(metavar="DIR", help="For Android: the NDK, if ANDROID_NDK_HOME does not name it.")
     ] = None,
@@ -37,7 +47,17 @@ def bundle(
 
     output = Output(as_json)
     sides = parse_size(size) if size else None
-    written = write_bundle(model, platform, out, size=sides, ndk=ndk, aar=onnxruntime_aar, progress=output.progress)
+    written = write_bundle(
+        model,
+        platform,
+        out,
+        size=sides,
+        data=data,
+        ndk=ndk,
+        aar=onnxruntime_aar,
+        progress=output.progress,
+        notify=output.note,
+    )
     output.result(written)
     output.table(("file", ">size"), ((name, format_bytes(count)) for name, count in written.files.items()))
     output.line()

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from adder_runtime.data.picture_inputs import PictureInput, takes_channels_last
 from adder_runtime.devices.protocol import MAX_MESSAGE_BYTES
 from adder_runtime.errors import InputError
 from adder_runtime.preprocess import Pixels
@@ -17,6 +18,11 @@ Size = tuple[int, int]
 def resizes_frames(model: Runnable) -> bool:
     """Whether the file crops and resizes frames itself, which shows in its taking any number of channels."""
     return model.info.input_format == "uint8-nhwc" and model.inputs[0].shape[3:] == (None,)
+
+
+def runs_at_any_size(model: Runnable) -> bool:
+    """Whether the network itself takes pictures of any height or width."""
+    return [len(spec.shape) for spec in model.inputs] == [4] and PictureInput.of(model).runs_at_any_size
 
 
 def sample_frame(size: Size) -> Pixels:
@@ -34,6 +40,8 @@ def sample_inputs(model: Runnable, batch: int, size: Size | None = None, seed: i
     if not model.inputs:
         raise InputError(f"{model.path} has no inputs")
     _require_batch(model, batch)
+    if size and not any(len(spec.shape) == 4 for spec in model.inputs):
+        raise InputError(f"--size is for pictures, but {model.path} takes {'; '.join(map(str, model.inputs))}")
     random, preprocess = np.random.default_rng(seed), model.info.preprocess
     inputs: list[NDArray[Any]] = []
     for spec in model.inputs:
@@ -60,7 +68,7 @@ def _shape(model: Runnable, spec: TensorSpec, batch: int, size: Size | None) -> 
     shape = [batch, *spec.shape[1:]] if model.holds_samples(spec) else list(spec.shape)
     preprocess = model.info.preprocess
     if len(shape) == 4:
-        channels_last = model.info.input_format == "uint8-nhwc" or (shape[3] in (1, 3, 4) and shape[1] not in (1, 3))
+        channels_last = model.info.input_format == "uint8-nhwc" or takes_channels_last(spec.shape)
         first, channels = (1, 3) if channels_last else (2, 1)
         sides = shape[first : first + 2]
         if size and any(side not in (None, asked) for side, asked in zip(sides, size, strict=True)):

@@ -6,10 +6,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from adder_runtime.benchmarking.layers import LayerTime, layer_times
-from adder_runtime.benchmarking.samples import Size, batch_of, resizes_frames, sample_frame, sample_inputs
+from adder_runtime.benchmarking.samples import (
+    Size,
+    batch_of,
+    resizes_frames,
+    runs_at_any_size,
+    sample_frame,
+    sample_inputs,
+)
 from adder_runtime.benchmarking.turns import Figures, time_in_turns
 from adder_runtime.classifier import classifies_pictures
 from adder_runtime.devices import Measurements, Target
+from adder_runtime.devices.local import LocalTarget
+from adder_runtime.errors import InputError
 from adder_runtime.progress import Progress, silent
 from adder_runtime.session import Session
 from adder_runtime.signature import Arrays
@@ -59,8 +68,11 @@ def benchmark(
     The inputs are `samples`, or else made up. `size` is that of the network's input where this is free, and otherwise
     that of a frame, which is timed all the way to its label.
     """
-    runs_at_any_size = None in model.inputs[0].shape[1:] and not resizes_frames(model) if model.inputs else False
-    frame = size if classifies_pictures(model) and not runs_at_any_size else None
+    frame = size if classifies_pictures(model) and not runs_at_any_size(model) else None
+    if size and samples and not frame and not _has_sides(samples[0].shape, size):
+        raise InputError(f"the samples have the shape {samples[0].shape[1:]}: give --size or --data, not both")
+    if frame and not isinstance(target, LocalTarget) and Session(model.path, threads=1).info.preprocess is None:
+        raise InputError(f"{model.path} does not carry its preprocessing, so frames can be timed only on this machine")
 
     def inputs_of(batch: int, size: Size | None) -> Arrays:
         return batch_of(model, samples, batch) if samples else sample_inputs(model, batch, size)
@@ -91,6 +103,10 @@ def benchmark(
         cores=states[0].cores if all(state.cores == states[0].cores for state in states) else None,
     )
     return Benchmark(model.path, state, frame, settings, layers)
+
+
+def _has_sides(shape: tuple[int, ...], size: Size) -> bool:
+    return size in (shape[1:3], shape[2:4])
 
 
 def _time_frame(

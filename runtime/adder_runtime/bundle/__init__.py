@@ -1,19 +1,17 @@
 """One folder with all that a device, or an app on it, needs to run a model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from adder_runtime.benchmarking.samples import sample_inputs
 from adder_runtime.bundle.folder import CHECKSUMS, write_folder
-from adder_runtime.bundle.self_check import SAMPLES, record_requests
+from adder_runtime.bundle.self_check import choose_samples, record_requests
 from adder_runtime.bundle.wheel import build_wheel
 from adder_runtime.classifier import Classifier, classifies_pictures
+from adder_runtime.data.opening import Notify, print_note
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath
 from adder_runtime.progress import Progress, silent
 from adder_runtime.session import Session
-from adder_runtime.signature import Arrays
 from adder_runtime.text import printable
 from adder_runtime.toolchain import get_toolkit
 from adder_runtime.toolchain.builds import CLASSIFIER_LIBRARY, LIBRARY, RUNNER, source_folder
@@ -45,20 +43,20 @@ def write_bundle(
     folder: Path,
     *,
     size: tuple[int, int] | None = None,
-    samples: Sequence[Arrays] = (),
+    data: StrPath | None = None,
     ndk: Path | None = None,
     aar: Path | None = None,
     progress: Progress = silent,
+    notify: Notify = print_note,
 ) -> Bundle:
     """It replaces the files of an earlier bundle in `folder`, and never any other.
 
-    The self-check runs `samples`, or else made-up inputs of `size`.
+    The self-check runs samples of `data`, or else made-up inputs of `size`.
     """
     if folder.exists() and not folder.is_dir():
         raise InputError(f"{folder} is not a folder")
     session = Session(model)
-    samples = samples or [sample_inputs(session, session.fixed_batch or 1, size, seed) for seed in range(SAMPLES)]
-    self_check = record_requests(session, samples)
+    self_check = record_requests(session, choose_samples(session, data, size, notify))
     toolkit = get_toolkit(platform, progress, ndk, aar)
     files: dict[str, Path | bytes] = {
         MODEL: session.path,
