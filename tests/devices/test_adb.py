@@ -64,6 +64,23 @@ def test_a_frame_is_timed_on_the_phone(phone, adderctl):
     assert adderctl("bench", "mnist-lenet5", *options.split()).json["settings"][0]["frame_to_label"]["runs"] >= 3
 
 
+def test_doctor_notices_a_phone_that_computes_wrongly(phone, adderctl, monkeypatch):
+    sound = adderctl("doctor", "--target", "adb://", "--json").json
+    assert sound["passed"] and "Pixel 8" in sound["device"]
+    assert "bit for bit" in sound["checks"][-1]["detail"]
+    run_all = runner.RunnerModel.run_all
+    monkeypatch.setattr(runner.RunnerModel, "run_all", lambda *given: [1.03 * y for y in run_all(*given)])
+    broken = adderctl("doctor", "--target", "adb://")
+    assert broken.status == 1 and "3% off this machine's" in broken.out
+
+
+def test_compare_scores_and_times_on_the_phone(phone, model, adderctl, tmp_path):
+    other, data = save_classifier(tmp_path / "other.onnx", gain=-1.0), write_colour_folders(tmp_path / "colours", 4)
+    result = adderctl("compare", model, other, "--data", data, "--target", "adb://", "--seconds", 0.01, "--json").json
+    assert "Pixel 8" in result["device"] and [one["top1"] for one in result["models"]] == [100, 0]
+    assert all(one["latency_ms"] > 0 and one["model_memory_bytes"] > 0 for one in result["models"])
+
+
 @pytest.mark.skipif(not os.sched_getaffinity(0).issuperset({0, 1}), reason="the phone's cores are cpu0 and cpu1")
 def test_runs_are_pinned_to_the_fastest_cluster_that_is_large_enough(phone, model, sysfs):
     for core, capacity, khz, governor in [(0, 380, 1_800_000, "powersave"), (1, 1024, 2_840_000, "schedutil")]:
