@@ -1,11 +1,12 @@
 import os
 import shutil
+import socket
 import subprocess
 from pathlib import Path
 
 import onnxruntime
 import pytest
-from devices.fakes import Device, save_classifier, write_files
+from devices.fakes import Device, save_classifier, write_files, write_script
 
 from adder_runtime import library_path
 from adder_runtime.devices import conditions
@@ -18,7 +19,9 @@ from adder_runtime.toolchain.builds import CLASSIFIER_LIBRARY, RUNNER, source_fo
 @pytest.fixture(autouse=True)
 def build_cache(request, monkeypatch):
     """Not the user's cache, but one that outlives the run, as the builds are slow."""
-    monkeypatch.setenv("XDG_CACHE_HOME", str(request.config.cache.mkdir("devices")))
+    monkeypatch.setenv(
+        "XDG_CACHE_HOME", os.environ.get("ADDERCTL_TEST_CACHE") or str(request.config.cache.mkdir("devices"))
+    )
 
 
 @pytest.fixture(scope="session")
@@ -67,6 +70,48 @@ def device(tmp_path, monkeypatch):
     device = Device(tmp_path)
     monkeypatch.setenv("PATH", f"{device.client_bin}{os.pathsep}{os.environ['PATH']}")
     return device
+
+
+@pytest.fixture
+def board(device):
+    """An OpenSSH server on a loopback port, known to ssh as "pi". Its login prints a greeting, as many do."""
+    root = device.root
+    for key in ("host", "user", "other"):
+        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / key], check=True)
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        device.port = probe.getsockname()[1]
+    write_script(root / "login", 'printf "Welcome\\nto the Pi"; exec sh -c "$SSH_ORIGINAL_COMMAND"')
+    (root / "sshd_config").write_text(f"""
+        ListenAddress 127.0.0.1:{device.port}
+        HostKey {root}/host
+        AuthorizedKeysFile {root}/user.pub
+        AuthenticationMethods publickey
+        StrictModes no
+        PidFile none
+        PermitUserRC no
+        SetEnv HOME={device.home} PATH={device.bin}:{os.defpath}
+        ForceCommand echo $PPID > {root}/server.pid; exec {root}/login
+    """)
+    (root / "known_hosts").write_text(f"pi {(root / 'host.pub').read_text()}")
+    (root / "ssh_config").write_text(f"""
+        HostName 127.0.0.1
+        Port {device.port}
+        HostKeyAlias pi
+        IdentityFile {root}/user
+        IdentityAgent none
+        UserKnownHostsFile {root}/known_hosts
+        GlobalKnownHostsFile none
+        BatchMode yes
+        RequestTTY force
+        RemoteCommand tmux attach
+    """)
+    write_script(device.client_bin / "ssh", f'exec {shutil.which("ssh")} -F {root}/ssh_config "$@"')
+    command = ["/usr/sbin/sshd", "-D", "-e", "-f", root / "sshd_config"]
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as device.server:
+        assert "listening" in device.server.stderr.readline()
+        yield device
+        device.server.terminate()
 
 
 @pytest.fixture(scope="session")

@@ -19,9 +19,10 @@ BIONIC = {
         fputc fputs fread free fseek ftell fwrite getauxval getenv isatty malloc memcmp memcpy memmove memset pclose
         popen posix_memalign printf pthread_mutex_lock pthread_mutex_unlock putchar puts qsort readlink realloc realpath
         sched_getaffinity sched_setaffinity setenv snprintf stderr stdin stdout strchr strcmp strcpy strcspn strerror
-        strlen strncmp strrchr strspn strstr strtod strtol sysconf ungetc unlink vfprintf vsnprintf memchr stpcpy""",
+        strlen strncmp strrchr strspn strstr strtod strtol sysconf ungetc unlink vfprintf vsnprintf memchr stpcpy
+        strcat strncat strncpy abort sched_yield""",
     "dl": "dladdr dlerror dlopen dlsym",
-    "m": "expf fmaf rintf sqrt",
+    "m": "ceilf erff exp expf floorf fmaf rintf sqrt sqrtf",
 }
 CLANG = ["clang-19", "--target=aarch64-linux-android24"]
 

@@ -1,6 +1,7 @@
-"""`pip install .` in a fresh environment, as on a Pi: no torch, no onnx, and nothing of this checkout."""
+"""A bundle's wheel in a fresh environment, as on a Pi: no torch, no onnx, and nothing of this checkout."""
 
 import json
+import platform
 import subprocess
 import sys
 from pathlib import Path
@@ -8,17 +9,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from adder_runtime.bundle import write_bundle
 from adder_runtime.toolchain import tools
 
 pytestmark = pytest.mark.devices
 
 
 def test_the_base_install_runs_models(official, cifar10_test, tmp_path):
-    environment = tmp_path / "venv"
-    subprocess.run([sys.executable, "-m", "venv", environment], check=True)
-    subprocess.run(
-        [environment / "bin/pip", "install", "--quiet", "--no-compile", Path(__file__).parents[2]], check=True
-    )
+    environment, bundle = tmp_path / "venv", tmp_path / "bundle"
+    write_bundle(official["int8"], f"linux-{platform.machine()}", bundle)
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", environment], check=True)
+    pip = [sys.executable, "-m", "pip", "--python", environment / "bin/python"]
+    subprocess.run([*pip, "install", "--quiet", "--no-compile", *bundle.glob("*.whl")], check=True)
     (packages,) = environment.glob("lib/*/site-packages")
     assert not {"torch", "onnx", "onnxscript"} & {path.name for path in packages.iterdir()}
 

@@ -22,6 +22,7 @@ def test_the_example_classifies_with_either_library(official, cifar10_test, nati
     runtime.symlink_to(native_toolkit.onnxruntime)  # the name that it asks the loader for
     cmake = tools.require("cmake")
     options = [f"-DONNXRUNTIME_INCLUDE={ort_include}", f"-DONNXRUNTIME_LIBRARY={runtime}"]
+    options += ["-DCMAKE_BUILD_TYPE=None"]  # optimising the kernels takes minutes
     subprocess.run([cmake, "-S", HERE.parents[1] / "examples/cpp", "-B", build, *options], check=True)
     subprocess.run([cmake, "--build", build, "--parallel", str(os.cpu_count())], check=True)
     assert "libadderctl.so" in elf.needed(build / "classify") - elf.needed(build / "classify_static")

@@ -7,12 +7,11 @@ import shlex
 import shutil
 import signal
 import socket
-import subprocess
 
 import numpy as np
 import pytest
 from devices import elf
-from devices.fakes import pictures, runner_pid, write_script
+from devices.fakes import pictures, runner_pid
 from toys import write_colour_folders
 
 from adder_runtime import InputError, Session
@@ -27,48 +26,6 @@ def closed_port():
     with socket.socket() as held:
         held.bind(("127.0.0.1", 0))
         yield held.getsockname()[1]
-
-
-@pytest.fixture
-def board(device):
-    """Known to ssh as "pi". Its login prints a greeting, as many do."""
-    root = device.root
-    for key in ("host", "user", "other"):
-        subprocess.run(["ssh-keygen", "-q", "-t", "ed25519", "-N", "", "-f", root / key], check=True)
-    with socket.socket() as probe:
-        probe.bind(("127.0.0.1", 0))
-        device.port = probe.getsockname()[1]
-    write_script(root / "login", 'printf "Welcome\\nto the Pi"; exec sh -c "$SSH_ORIGINAL_COMMAND"')
-    (root / "sshd_config").write_text(f"""
-        ListenAddress 127.0.0.1:{device.port}
-        HostKey {root}/host
-        AuthorizedKeysFile {root}/user.pub
-        AuthenticationMethods publickey
-        StrictModes no
-        PidFile none
-        PermitUserRC no
-        SetEnv HOME={device.home} PATH={device.bin}:{os.defpath}
-        ForceCommand echo $PPID > {root}/server.pid; exec {root}/login
-    """)
-    (root / "known_hosts").write_text(f"pi {(root / 'host.pub').read_text()}")
-    (root / "ssh_config").write_text(f"""
-        HostName 127.0.0.1
-        Port {device.port}
-        HostKeyAlias pi
-        IdentityFile {root}/user
-        IdentityAgent none
-        UserKnownHostsFile {root}/known_hosts
-        GlobalKnownHostsFile none
-        BatchMode yes
-        RequestTTY force
-        RemoteCommand tmux attach
-    """)
-    write_script(device.client_bin / "ssh", f'exec {shutil.which("ssh")} -F {root}/ssh_config "$@"')
-    command = ["/usr/sbin/sshd", "-D", "-e", "-f", root / "sshd_config"]
-    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True) as device.server:
-        assert "listening" in device.server.stderr.readline()
-        yield device
-        device.server.terminate()
 
 
 def run_once(model, spec="ssh://pi"):
