@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from adder_runtime.benchmarking import time_in_turns
+from adder_runtime.benchmarking import Figures, time_in_turns
 from adder_runtime.data.picture_inputs import preprocess_of
 from adder_runtime.data.samples import Samples
 from adder_runtime.data.tensors import TensorDataset
@@ -75,19 +75,18 @@ def compare(
         samples.feeds(np.zeros(batch, np.int64), [model])[0] for model, batch in zip(models, batches, strict=True)
     ]
     turns = time_in_turns(target, models, threads, seconds, progress, inputs=inputs)
+    timings: Sequence[Figures | None] = turns.figures or [None for _ in models]
     entries = [
         Entry(
             *score,
             bytes=sum(file.stat().st_size for file in (model.path, *model.weight_files().values())),
             input_size=_input_size(model, samples),
             batch=batch,
-            latency_ms=timed and timed.latency.median_ms,
-            peak_memory_bytes=timed and timed.peak_memory_bytes,
-            model_memory_bytes=timed and timed.model_memory_bytes,
+            latency_ms=timed.latency.median_ms if timed else None,
+            peak_memory_bytes=timed.peak_memory_bytes if timed else None,
+            model_memory_bytes=timed.model_memory_bytes if timed else None,
         )
-        for model, score, batch, timed in zip(
-            models, scores, batches, turns.figures or [None] * len(models), strict=True
-        )
+        for model, score, batch, timed in zip(models, scores, batches, timings, strict=True)
     ]
     if any(timed.latency.unsteady for timed in turns.figures):
         notes.append("The runs varied widely, as when other programs share the processor: repeat on an idle one.")

@@ -46,7 +46,7 @@ def read_mask(path: StrPath) -> NDArray[Any]:
         _load_upright(picture)
         values = np.atleast_3d(picture)[..., : 3 if picture.mode.startswith("RGB") else 1]
         if picture.mode == "1":
-            return np.not_equal(values[..., 0], 0).astype(np.uint8)
+            values = np.not_equal(values, 0).astype(np.uint8)
         if (values != values[..., :1]).any():
             raise ValueError("a mask's colours do not say which class is which: save class numbers as grey or palette")
         return values[..., 0]

@@ -106,7 +106,8 @@ def validate(
     if local:
         errors = ours.errors[-1].percent
         answers = _disagreement(ours, others[-1])
-        result = replace(result, local_output_error=max(errors.values()), local_agreement=answers and answers.agreement)
+        agreement = answers.agreement if answers else None
+        result = replace(result, local_output_error=max(errors.values()), local_agreement=agreement)
         if answers and answers.differing > max(1, DEVICE_DISAGREEMENT * answers.samples):
             failures.append(
                 f"the device and this machine disagree on {answers.differing} of {answers.samples} {dataset.noun}"
@@ -157,9 +158,9 @@ def _compared(result: Validation, ours: Evaluation, other: Evaluation, threshold
     errors, answers, main = ours.errors[0].percent, _disagreement(ours, other), other.own_metric or other.metric
     result = replace(
         result,
-        reference_score=main and main.value,
-        reference_top1=other.metric and other.metric.figures.get("top1"),
-        agreement=answers and answers.agreement,
+        reference_score=main.value if main else None,
+        reference_top1=other.metric.figures.get("top1") if other.metric else None,
+        agreement=answers.agreement if answers else None,
         output_error=max(errors.values()),
         output_errors=errors,
     )

@@ -81,16 +81,11 @@ def compare(
     if report:
         from adder_cli.report import Contender, Interval, write_comparison
 
-        contenders = [
-            Contender(
-                name,
-                interval_of(entry.metric)
-                if entry.metric
-                else Interval("output error", *[entry.output_error or 0] * 3, "%"),
-                entry.latency_ms,
-            )
-            for name, entry in zip(names, result.entries, strict=True)
-        ]
+        contenders = []
+        for name, entry in zip(names, result.entries, strict=True):
+            error = entry.output_error or 0
+            score = interval_of(entry.metric) if entry.metric else Interval("output error", error, error, error, "%")
+            contenders.append(Contender(name, score, entry.latency_ms))
         write_comparison(report, {"data": Path(data).name} | facts, columns, rows, contenders, remarks)
 
     listed = [_as_json(*one) for one in zip(models, result.entries, energies, strict=True)]

@@ -125,7 +125,7 @@ def validate(
             model=model_facts(path, local if isinstance(local, Session) else None, local.info),
             scores=scores.intervals(result, evaluation),
             failures=result.failures,
-            mistakes=answers and find_mistakes(answers, evaluation.samples, evaluation.indices, fitting),
+            mistakes=find_mistakes(answers, evaluation.samples, evaluation.indices, fitting) if answers else None,
             worst=evaluation.worst(),
             layers=layers_if_readable(path) if isinstance(local, Session) else [],
         )

@@ -35,16 +35,18 @@ class ArrayFile:
     def pictures(self, need_labels: bool = True) -> ArrayDataset:
         """In memory."""
         (images, *_), fields = self._open(need_labels, None)
+        fields.pop("targets", None)
         pixels = images.load()
-        return ArrayDataset(pixels=self._as_pixels(images).convert(pixels), **fields | {"targets": None})
+        return ArrayDataset(pixels=self._as_pixels(images).convert(pixels), **fields)
 
     def for_training(self, raw: bool) -> Samples:
         """Labelled and in memory: pictures, unless they are none or the network takes `raw` tensors."""
         inputs, fields = self._open(True, None)
+        fields.pop("targets", None)
         loaded = [array.load() for array in inputs]
         if len(inputs) == 1 and not raw:
             with suppress(ValueError):
-                return ArrayDataset(pixels=as_pixels(inputs[0]).convert(loaded[0]), **fields | {"targets": None})
+                return ArrayDataset(pixels=as_pixels(inputs[0]).convert(loaded[0]), **fields)
         return _tensors({array.key: array for array in inputs}, {}, fields)
 
     def for_model(self, model: Runnable) -> Samples:

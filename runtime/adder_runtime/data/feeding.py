@@ -14,7 +14,8 @@ from adder_runtime.errors import MissingSplitError
 from adder_runtime.files import StrPath
 from adder_runtime.signature import Arrays, Runnable
 
-_Job, _Done = TypeVar("_Job"), TypeVar("_Done")
+_Job = TypeVar("_Job")
+_Done = TypeVar("_Done")
 
 
 def read_ahead(read: Callable[[_Job], _Done], jobs: Iterable[_Job], threads: int = 1) -> Iterator[_Done]:
