@@ -26,10 +26,10 @@ _FLOAT16 = _Picojoules(subtract=0.4, multiply=1.1, accumulate=0.4)
 _FLOAT32 = _Picojoules(subtract=0.9, multiply=3.7, accumulate=0.9)
 
 
-def estimate_for(path: StrPath) -> float | None:
+def estimate_for(path: StrPath, free_sizes: tuple[int, ...] = ()) -> float | None:
     """Microjoules for one sample, or None for a file whose graph cannot be read or counted."""
     try:
-        return estimate_microjoules(summarize(path))
+        return estimate_microjoules(summarize(path, free_sizes))
     except InputError:
         return None
 

@@ -24,13 +24,15 @@ from adder_runtime.signature import Runnable
 class Entry:
     """One model's figures. `output_error`, in percent of the first model's outputs, is for data without labels.
 
-    Latency is the median for one run on `batch` samples: one, unless the file fixes another number.
+    Latency is the median for one run on `batch` samples: one, unless the file fixes another number. `free_sizes` are
+    those that the samples gave to the first input's free axes.
     """
 
     metric: Metric | None
     output_error: float | None
     bytes: int
     input_size: str
+    free_sizes: tuple[int, ...]
     batch: int
     latency_ms: float | None
     peak_memory_bytes: int | None
@@ -81,12 +83,15 @@ def compare(
             *score,
             bytes=sum(file.stat().st_size for file in (model.path, *model.weight_files().values())),
             input_size=_input_size(model, samples),
+            free_sizes=tuple(
+                fed for fed, own in zip(feed[0].shape[1:], model.inputs[0].shape[1:], strict=False) if not own
+            ),
             batch=batch,
             latency_ms=timed.latency.median_ms if timed else None,
             peak_memory_bytes=timed.peak_memory_bytes if timed else None,
             model_memory_bytes=timed.model_memory_bytes if timed else None,
         )
-        for model, score, batch, timed in zip(models, scores, batches, timings, strict=True)
+        for model, score, batch, feed, timed in zip(models, scores, batches, inputs, timings, strict=True)
     ]
     if any(timed.latency.unsteady for timed in turns.figures):
         notes.append("The runs varied widely, as when other programs share the processor: repeat on an idle one.")

@@ -44,7 +44,7 @@ def read_mask(path: StrPath) -> NDArray[Any]:
         if picture.format == "JPEG":
             raise ValueError("JPEG blurs the numbers of a mask: save it as PNG")
         _load_upright(picture)
-        values = np.atleast_3d(picture)[..., : 3 if picture.mode.startswith("RGB") else 1]
+        values = np.atleast_3d(np.asarray(picture))[..., : 3 if picture.mode.startswith("RGB") else 1]
         if picture.mode == "1":
             values = np.not_equal(values, 0).astype(np.uint8)
         if (values != values[..., :1]).any():

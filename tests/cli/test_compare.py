@@ -70,7 +70,7 @@ def test_size_fills_free_axes_only_and_gives_their_energy(adderctl, colours):
     command = "compare free.onnx fixed.onnx --data photos --mean 0 --std 1 --size 10 --seconds 0.01 --json"
     listed = adderctl(*command.split()).json["models"]
     assert [one["input_size"] for one in listed] == ["10x10", "5x5"]
-    assert listed[1]["energy_estimate_uj"] == pytest.approx(75 * 3.7e-6)
+    assert [one["energy_estimate_uj"] for one in listed] == pytest.approx([300 * 3.7e-6, 75 * 3.7e-6])
 
 
 def test_models_with_classes_in_any_order_in_one_table(adderctl, colours):

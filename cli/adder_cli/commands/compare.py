@@ -68,7 +68,7 @@ def compare(
     for note in result.notes:
         output.note(note)
 
-    energies, remarks = _energies(sessions)
+    energies, remarks = _energies(sessions, result.entries)
     names = [model.name for model in models]
     names = names if len(set(names)) == len(names) else [str(model) for model in models]
     first = result.entries[0]
@@ -97,13 +97,13 @@ def compare(
         output.line(remark)
 
 
-def _energies(sessions: "list[Session]") -> tuple[list[float | None], list[str]]:
+def _energies(sessions: "list[Session]", entries: "list[Entry]") -> tuple[list[float | None], list[str]]:
     """With the remark that goes under the table. Counting operations takes the train extra."""
     if find_spec("onnx_ir") is None:
         return [None] * len(sessions), []
     from adder_export.energy import REMARK, estimate_for
 
-    energies = [estimate_for(one.path) for one in sessions]
+    energies = [estimate_for(one.path, entry.free_sizes) for one, entry in zip(sessions, entries, strict=True)]
     return energies, [REMARK] if any(energies) else []
 
 
@@ -130,5 +130,5 @@ def _as_json(model: Path, entry: "Entry", energy: float | None) -> dict[str, obj
     listed: dict[str, object] = {"model": model}
     if metric := entry.metric:
         listed |= {"score_name": metric.name, "score": metric.value, "interval": metric.interval, **metric.figures}
-    listed |= {key: value for key, value in vars(entry).items() if key != "metric"}
+    listed |= {key: value for key, value in vars(entry).items() if key not in ("metric", "free_sizes")}
     return listed | {"energy_estimate_uj": energy}
