@@ -124,11 +124,14 @@ def _rounded(result: str) -> str:
 def _resized(result: str, pixels: str, side: str) -> str:
     """Along the last axis but one, by a matrix of weights: for each output, a triangle over the inputs."""
     picked = "".join(
-        f"@_{name} = Gather({name}, {side})\n" for name in ("given", "wanted", "starts", "steps", "slopes")
+        f"@_{name} = Gather({name}, {side})\n" for name in ("given_sides", "wanted_sides", "starts", "steps", "slopes")
     )
     text = f"""{picked}
-        @_inputs = Range(naught, @_given, unit)
-        @_outputs = Range(half, @_wanted, unit)
+        @_input_places = Range(zero, @_given_sides, one)
+        @_output_places = Range(zero, @_wanted_sides, one)
+        @_inputs = {_DOUBLE}(@_input_places)
+        @_output_edges = {_DOUBLE}(@_output_places)
+        @_outputs = Add(@_output_edges, half)
         @_offsets = Mul(@_outputs, @_steps)
         @_centres = Add(@_starts, @_offsets)
         @_column = Unsqueeze(@_centres, second)

@@ -35,11 +35,11 @@ def frames(height, width, channels=3, count=2):
     return np.random.default_rng(height).integers(0, 256, (count, height, width, channels), np.uint8)
 
 
-def one_node(preprocess, crop, bgr, with_library):
+def one_node(preprocess, crop, bgr, with_library, shape="N, H, W, C"):
     height, width = preprocess.size
     settings = f"height={height}, width={width}, channels={preprocess.channels}, crop={crop}, bgr={int(bgr)}"
     model = onnx.parser.parse_model(f"""<ir_version: 8, opset_import: ["": 18, "{DOMAIN}": 1]>
-        g (uint8[N, H, W, C] x) => (uint8[N, ?, ?, ?] y) {{ y = {DOMAIN}.{FIT_FRAME}<{settings}>(x) }}""")
+        g (uint8[{shape}] x) => (uint8[N, ?, ?, ?] y) {{ y = {DOMAIN}.{FIT_FRAME}<{settings}>(x) }}""")
     options = onnxruntime.SessionOptions()
     options.log_severity_level = 4
     if with_library:
@@ -59,6 +59,12 @@ def test_the_kernel_and_the_body_give_the_same_bytes(channels, crop, bgr, with_l
         np.testing.assert_array_equal(session.run(None, {"x": batch})[0], [fit_frame(x, fit, bgr) for x in batch])
     with pytest.raises(Exception, match=r"channels|out of data bounds"):
         session.run(None, {"x": frames(8, 8, 2)})
+
+
+def test_the_body_takes_a_fixed_shape_as_tools_for_phones_write_it():
+    batch = frames(48, 64, count=1)
+    (fitted,) = one_node(PREPROCESS, [7, 8], False, False, "1, 48, 64, 3").run(None, {"x": batch})
+    np.testing.assert_array_equal(fitted[0], fit_frame(batch[0], PREPROCESS))
 
 
 def test_frames_and_fitted_pixels_give_the_networks_answer(files):

@@ -39,7 +39,8 @@ def model_facts(path: Path, model: object, info: ModelInfo) -> dict[str, object]
     """The size of a model's file, and what it takes and gives. `model` is what was opened from it."""
     facts: dict[str, object] = {"size": format_bytes(path.stat().st_size)}
     if isinstance(model, Runnable):
-        facts |= {"input": "; ".join(map(str, model.inputs)), "output": "; ".join(map(str, model.outputs))}
+        for side, specs in (("input", model.inputs), ("output", model.outputs)):
+            facts[side] = "; ".join(map(str, specs)).removeprefix(f"{side}: ")
     if info.preprocess:
         described = info_facts(info)
         facts |= {name: described.get(name) for name in ("input", "normalisation")}
