@@ -43,6 +43,7 @@ class _Baseline:
     mean: Tensor
     weight_form: tuple[object, ...]
     weight_norm: Tensor
+    weight_version: int
 
 
 class Drift:
@@ -104,7 +105,10 @@ class Drift:
             if _form(weight) != before.weight_form:
                 self._baseline = None
                 return
-            if weight.is_cpu and torch.equal(weight.norm(), before.weight_norm):  # a GPU would have to be waited for
+            if weight.is_cpu and torch.equal(weight.norm(), before.weight_norm):
+                return
+            # A GPU would have to be waited for. Its evaluation goes by the version, which misses writes to `data`.
+            if not (weight.is_cpu or layer.training) and _version(weight) == before.weight_version:
                 return
             self._baseline = _measure(layer, before.pixels)
             move = self._baseline.mean - before.mean
@@ -154,12 +158,17 @@ def _form(tensor: Tensor) -> tuple[object, ...]:
     return tensor.shape, tensor.dtype, tensor.device
 
 
+def _version(weight: Tensor) -> int:
+    return 0 if weight.is_inference() else weight._version  # as a parametrization gives under inference_mode
+
+
 def _is_frozen(norm: _BatchNorm) -> bool:
     return not (norm.training and norm.track_running_stats) or norm.momentum == 0
 
 
 def _measure(layer: Any, pixels: Tensor) -> _Baseline:
-    return _Baseline(pixels, _mean_output(layer, pixels), _form(layer.weight), layer.weight.norm())
+    weight = layer.weight
+    return _Baseline(pixels, _mean_output(layer, pixels), _form(weight), weight.norm(), _version(weight))
 
 
 def _mean_output(layer: Any, pixels: Tensor) -> Tensor:
