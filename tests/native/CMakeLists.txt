@@ -24,7 +24,7 @@ endif()
 include_directories(${runtime}/src)
 find_package(Threads REQUIRED)
 
-add_executable(kernel_test byte_gradient_check.cc cases.cc kernel_test.cc reference.cc)
+add_executable(kernel_test training_check.cc cases.cc kernel_test.cc reference.cc)
 target_link_libraries(kernel_test PRIVATE adderctl_static Threads::Threads)
 if(NOT SANITIZE AND NOT APPLE)
   target_sources(kernel_test PRIVATE guarded_heap.cc)

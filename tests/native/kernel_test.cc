@@ -8,9 +8,9 @@
 #include <thread>
 
 #include "adderctl.h"
-#include "byte_gradient_check.h"
 #include "guarded.h"
 #include "reference.h"
+#include "training_check.h"
 
 using namespace adderctl;
 
@@ -238,7 +238,7 @@ int main(int count, char** arguments) {
   int failures = 0;
   for (uint64_t seed = first; seed < first + cases && failures < 20; ++seed) {
     failures += !check_layer(seed, sets) || !check_planes(seed, sets) || !check_gate(seed, sets) ||
-                !check_byte_gradient(seed, sets, current);
+                !check_training_kernels(seed, sets, current);
   }
   printf("%d failures in %d cases on", failures, int(cases));
   for (const KernelSet* set : sets) printf(" %s", set->name);

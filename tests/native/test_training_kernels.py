@@ -56,6 +56,24 @@ def test_every_instruction_set_matches_float64(seed, rectified, monkeypatch):
         assert (actual_dx - dx).abs().max() <= 1e-5 * dx.abs().max(), kernel
 
 
+@pytest.mark.parametrize("seed", range(16))
+def test_a_deep_layer_with_few_pixels_matches_float64(seed, monkeypatch):
+    rng = random.Random(seed)
+    torch.manual_seed(seed)
+    stride, dilation, padding = ([rng.randint(low, high) for _ in "hw"] for low, high in ((1, 2), (1, 2), (1, 3)))
+    x = torch.randn(rng.choice([1, 3, 8, 11]), rng.choice([128, 144]), rng.randint(3, 4), rng.randint(3, 4))
+    x = x if seed == 4 else x.relu()
+    weight, bias = torch.randn(32, x.shape[1], rng.randint(2, 3), 3), torch.randn(32)
+    for operand, value in ((x, torch.nan), (x, torch.inf), (weight, torch.nan), (weight, -torch.inf))[seed : seed + 1]:
+        operand[0, 7, 0, 0] = value
+    settings = (stride, padding, dilation, 1)
+    y = expected(x, weight, F.conv2d(x, weight, None, *settings), *settings)[0] + bias.view(-1, 1, 1)
+    for kernel in available_kernels():
+        monkeypatch.setenv("ADDERCTL_KERNEL", kernel)
+        actual = native.forward(x, weight, bias, *settings)
+        torch.testing.assert_close(actual, y.float(), rtol=1e-6, atol=0, equal_nan=True, msg=kernel)
+
+
 @pytest.mark.parametrize("value", [float("inf"), -float("inf"), float("nan")])
 @pytest.mark.parametrize("rectified", [False, True])
 def test_infinity_and_nan_reach_only_their_windows(value, rectified, monkeypatch):

@@ -1,5 +1,5 @@
 // The float adder that skips weights of zero or less; see isa/sparse.h. A band that is small, or has a negative value,
-// goes through the direct loop, so the layer keeps its weights in both forms unless neither can happen.
+// goes through the direct loop, so the layer keeps its weights in both forms.
 #include "algorithms/tiled.h"
 
 namespace adderctl {
@@ -30,10 +30,7 @@ class Sparse : public Tiled {
   }
 
   Error prepare(const LayerConstants& constants) {
-    always_skips_ = spec_.input_relu && constants.least_run_pixels >= kernel_.least_pixels;
-    LayerConstants direct = constants;
-    if (always_skips_) direct.weights = nullptr;  // packing them takes as long as a run of 500 pixels
-    if (Error error = prepare_with(direct_microkernel(), direct)) return error;
+    if (Error error = prepare_with(direct_microkernel(), constants)) return error;
     const int64_t depth = spec_.depth();
     segment_steps_ = round_up(ceil_div(depth, ceil_div(depth, kernel_.segment_steps)), 4);
     segments_ = ceil_div(depth, segment_steps_);
@@ -93,7 +90,7 @@ class Sparse : public Tiled {
     void stage(const Band& band, int64_t group) {
       Tiled::Worker::stage(band, group);
       const float* const values = reinterpret_cast<const float*>(stager_.pixels());
-      skips_ = (sparse_.always_skips_ || band.pixel_count >= sparse_.kernel_.least_pixels) &&
+      skips_ = band.pixel_count >= sparse_.kernel_.least_pixels &&
                (sparse_.spec_.input_relu ||
                 !sparse_.layer_.kernels().any_negative(values, stager_.pixel_count() * sparse_.format_.group_inputs));
     }
@@ -149,7 +146,6 @@ class Sparse : public Tiled {
   };
 
   const SparseKernel& kernel_;
-  bool always_skips_ = false;
   int64_t segments_ = 0, segment_steps_ = 0;
   Buffer kept_;
   Buffer starts_;  // [group][segment][output], and the end

@@ -86,7 +86,7 @@ Error Tiled::prepare_with(const Microkernel& kernel, const LayerConstants& const
       !corrections_.allocate_zeros(format_.groups * segments_ * group_blocks_ * lanes_ * sizeof(float))) {
     return kOutOfMemory;
   }
-  if (!spec_.has_weights() || !constants.weights) return nullptr;
+  if (!spec_.has_weights()) return nullptr;
 
   const float* floats = static_cast<const float*>(constants.weights);
   if (!spec_.byte_input && spec_.input_relu && kernel.window_sums) {

@@ -67,7 +67,6 @@ struct LayerConstants {
   const void* padding;  // one value for each input channel, or null for zeros
   const float* coefficients;
   const float* activation = nullptr;  // a slope or a ceiling for each output channel, or the curve
-  int64_t least_run_pixels = 0;       // of output, if no run will have fewer
 
   // A residual whose weights are all zero is never read.
   bool weighs_residual(const LayerSpec& spec, int index) const;

@@ -1,6 +1,7 @@
-// The C interface that PyTorch calls. Weights change on every step, so each call packs them anew.
+// The C interface that PyTorch calls. Weights change on every step, so a call that packs them does so anew.
 #include "adderctl.h"
 #include "algorithms/byte_gradient.h"
+#include "algorithms/unpacked.h"
 #include "core/layer.h"
 
 namespace adderctl {
@@ -54,23 +55,18 @@ Tensors tensors_of(const adderctl_shape& shape, const float* input, const float*
       output,      nullptr};
 }
 
-// If no input is negative, the weights need packing in one form only. That is worth a pass over few enough inputs.
-bool is_rectified_and_small(const LayerSpec& spec, const Tensors& tensors, const KernelSet& kernels) {
-  constexpr int64_t kInputsForEachWeight = 8;
-  const int64_t count = tensors.batch * tensors.height * tensors.width * spec.in_channels;
-  return count > 0 && count <= kInputsForEachWeight * spec.weight_count() &&
-         !kernels.any_negative(static_cast<const float*>(tensors.input), count);
-}
-
 Error run(Reduction reduction, const adderctl_shape& shape, const float* input, const float* weights, const float* bias,
           const float* x, float* output, adderctl_parallel_for parallel_for) {
   const KernelSet* kernels = select_kernels();
   if (!kernels) return kUnknownKernel;
-  LayerSpec spec = spec_of(reduction, shape);
+  const LayerSpec spec = spec_of(reduction, shape);
   if (Error error = spec.check()) return error;
   const Tensors tensors = tensors_of(shape, input, x, output);
   if (Error error = tensors.check(spec)) return error;
-  spec.input_relu = reduction == Reduction::kAdder && is_rectified_and_small(spec, tensors, *kernels);
+  if (reduction == Reduction::kAdder) {
+    const Error error = unpacked_forward(shape, input, weights, bias, output, *kernels, threads_of(parallel_for));
+    if (error != kBetterPacked) return error;
+  }
 
   Buffer table;
   if (!table.allocate_zeros(kCoefficientCount * spec.out_channels * sizeof(float))) return kOutOfMemory;
@@ -85,10 +81,8 @@ Error run(Reduction reduction, const adderctl_shape& shape, const float* input, 
     }
   }
 
-  LayerConstants constants = {weights, nullptr, coefficients};
-  constants.least_run_pixels = tensors.batch * tensors.out_height * tensors.out_width;
   Layer layer;
-  if (Error error = layer.prepare(spec, constants, *kernels)) return error;
+  if (Error error = layer.prepare(spec, {weights, nullptr, coefficients}, *kernels)) return error;
   return layer.run(tensors, threads_of(parallel_for));
 }
 

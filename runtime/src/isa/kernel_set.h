@@ -9,6 +9,7 @@
 #include "sparse.h"
 #include "stage.h"
 #include "tables.h"
+#include "unpacked.h"
 #include "window_sums.h"
 
 namespace adderctl {
@@ -80,6 +81,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.sparse_adder = Sparse<V>::kernel();
   set.table = table_kernel<ShuffleLoop<V>>();
   set.byte_gradient = ByteGradient<ByteProduct>::kernel();
+  set.unpacked_adder = Unpacked<V>::kernel();
   set.byte_depthwise_adder = depthwise_kernel<QuadAdder<ByteProduct>>();
   set.byte_depthwise_product = depthwise_kernel<QuadProduct<ByteProduct>>();
   set.byte_maximum = byte_maximum<V>;

@@ -9,6 +9,7 @@
 #include <stdint.h>
 
 #include "byte_gradient_args.h"
+#include "unpacked_args.h"
 
 // Compilers older than this header come with assemblers that lack AVX-VNNI.
 #if __has_include(<avxvnniintrin.h>)
@@ -249,6 +250,7 @@ struct KernelSet {
   DepthwiseKernel byte_depthwise_adder, byte_depthwise_product;
   void (*byte_maximum)(const TileArgs&);
   ByteGradientKernel byte_gradient;
+  UnpackedKernel unpacked_adder;
   void (*stage[kConversionCount])(const StageArgs&);
   // windows[row * columns + column] = first + row * row_step + column * column_step
   void (*list_windows)(int32_t* windows, int32_t first, int32_t rows, int32_t row_step, int32_t columns,
