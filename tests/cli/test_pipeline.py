@@ -83,6 +83,12 @@ def test_an_export_that_does_not_add_up_is_refused(adderctl, weights, options, c
     assert done.status == 2 and cause in done.err and Path("model.onnx").read_bytes() == before
 
 
+def test_bytes_are_not_fed_as_they_are_to_bare_weights(adderctl, weights):
+    np.savez("data.npz", x=np.full((3, 3, 8, 8), 200, np.uint8), y=np.arange(3))
+    done = adderctl("validate", weights, *CHECKPOINT_OPTIONS, "--data", "data.npz")
+    assert done.status == 2 and "give --preprocess" in done.err
+
+
 def test_the_official_checkpoint(adderctl, official_checkpoint, cifar10_train, cifar10_test, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     train, test = cifar10_train.subset(range(128)), cifar10_test.subset(range(500))
