@@ -58,7 +58,8 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 def _levellers(grams: Tensor) -> tuple[Tensor, Tensor]:
     """The matrices that level the blocks, and the squared norms that they give."""
     # The rounds multiply an error by 200,000, and a program may have asked for float32 products of 8 or 11 bits.
-    grams = grams if grams.is_mps else grams.double()
+    whole_floats = grams.is_mps or (grams.is_cpu and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"))
+    grams = grams if whole_floats else grams.double()
     squares = grams.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-24).view(-1, 1, 1)
     grams, levellers = grams / squares, None
     first, third, fifth = QUINTIC
