@@ -78,7 +78,7 @@ def main() -> None:
     print("| network | batch | side | adder ms | twin ms | time ratio | adder MB | twin MB | memory ratio |")
     print("| --- |" + " ---: |" * 8)
     for network in arguments.networks:
-        name, given_batch, given_side, *_ = *network.split(":"), "", ""
+        name, given_batch, given_side = f"{network}::".split(":")[:3]
         batch, side = int(given_batch or 128), int(given_side or ARCHITECTURES[name].size)
         ours, twin = (
             make_step(name, layer, batch, side, arguments.device, arguments.paper) for layer in ("adder", "conv")
