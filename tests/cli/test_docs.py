@@ -11,7 +11,7 @@ import pytest
 def follow(adderctl, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
-    def run_blocks(page):
+    def run_blocks(page, **options):
         variables = {}
         text = (Path(__file__).parents[2] / "docs" / page).read_text()
         for language, block in re.findall(r"^```(\w+)\n(.*?)^```", text, re.MULTILINE | re.DOTALL):
@@ -19,7 +19,7 @@ def follow(adderctl, tmp_path, monkeypatch):
                 exec(block, variables)
                 continue
             for program, *arguments in map(shlex.split, block.splitlines()):
-                done = adderctl(*arguments)
+                done = adderctl(*arguments, *options.get(arguments[0], "").split())
                 assert (program, done.status) == ("adderctl", 0), done.err
         return variables
 
@@ -27,7 +27,8 @@ def follow(adderctl, tmp_path, monkeypatch):
 
 
 def test_the_tutorial(follow):
-    assert follow("tutorial.md")["prediction"].label == "two"
+    no_download = "--arch resnet8 --size 16 --epochs 10"
+    assert follow("tutorial.md", train=no_download)["prediction"].label == "two"
     page = Path("report.html").read_text()
     assert all(heading in page for heading in ("Confusion matrix", "Weights", "Quantization error"))
 
