@@ -224,6 +224,7 @@ std::vector<float> make_coefficients(const Case& test, const Values& sums, Rando
   const int64_t channels = test.spec.out_channels;
   std::vector<float> table(kCoefficientCount * channels);
   const float steep = random.one_in(4) ? 1e12f : 4;  // a layer with the first is finished apart
+  const bool keeps_grid = test.spec.reduction == Reduction::kMaximum && test.spec.byte_input && random.one_in(2);
   for (int64_t channel = 0; channel < channels; ++channel) {
     const auto at = [&](Coefficient row) -> float& { return table[row * channels + channel]; };
     double least = INFINITY, most = -INFINITY;
@@ -239,6 +240,7 @@ std::vector<float> make_coefficients(const Case& test, const Values& sums, Rando
     };
     fit(kScale, kBias);
     fit(kBranchScale, kBranchBias);
+    if (keeps_grid) at(kScale) = 1, at(kBias) = 0;
     if (test.reads[0]) at(kFirstWeight) = random.pick({0.5f, -0.5f, 1.f, random.real(1)});
     if (test.reads[1]) at(kSecondWeight) = random.pick({0.5f, -0.5f, -1.f, random.real(1)});
     if (test.spec.activation == Activation::kNone || test.spec.activation == Activation::kCeiling) continue;

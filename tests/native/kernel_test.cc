@@ -145,7 +145,8 @@ bool check_layer(uint64_t seed, const std::vector<const KernelSet*>& sets) {
   const Inputs at_start(test, coefficients, Touch::kStart), at_end(test, coefficients, Touch::kEnd);
   const bool large = test.outputs() * test.depth() > 150'000;
   const auto check = [&](const KernelSet& set, const Algorithm* algorithm) {
-    current = "seed " + std::to_string(seed) + " on " + set.name + ", " + algorithm->name + ": " + test.describe();
+    current = "seed " + std::to_string(seed) + " on " + set.name + ", " +
+              (algorithm ? algorithm->name : "timed at load") + ": " + test.describe();
     if (Error error = test.spec.check()) return fail(error);
     if (Error error = test.sizes.check(test.spec)) return fail(error);
     Layer first, second;
@@ -166,7 +167,9 @@ bool check_layer(uint64_t seed, const std::vector<const KernelSet*>& sets) {
       if ((*algorithm)->accepts(test.spec, at_end.constants(), *set) && !check(*set, *algorithm)) return false;
     }
   }
-  return true;
+  KernelSet timed = *sets[0];
+  timed.only_modelled = true;
+  return !test.spec.has_levels || check(timed, nullptr);
 }
 
 bool check_planes(uint64_t seed, const std::vector<const KernelSet*>& sets) {

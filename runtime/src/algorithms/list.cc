@@ -1,4 +1,4 @@
-// The one list of algorithms. A layer takes the first that accepts it; the kernel test runs every one that does.
+// The one list of algorithms. core/choice.cc picks one for a layer; the kernel test runs every one that accepts it.
 #include "core/algorithm.h"
 
 namespace adderctl {

@@ -52,6 +52,8 @@ class ByteMaximum : public OnHeap {
     void compute(const Band& band, int64_t group, int64_t, int64_t) const {
       const Layer& layer = maximum.layer_;
       const int64_t stride = maximum.vector_bytes_, first = group * stride;
+      const int64_t depth = layer.spec().in_channels, channels = lesser(stride, depth - first);
+      const bool copies = layer.finishing().changes_nothing();
       TileArgs args = {};
       args.staged = stager.pixels();
       args.pixel_bytes = maximum.format_.pixel_bytes;
@@ -62,9 +64,10 @@ class ByteMaximum : public OnHeap {
       for (int64_t done = 0, count; done < band.pixel_count; done += count) {
         args.windows = stager.windows() + done;
         args.pixel_count = count = lesser(kChunkPixels, band.pixel_count - done);
-        layer.kernels().byte_maximum(args);
-        layer.finishing().apply(tensors, {sums, stride, band.first_pixel + done, count, first,
-                                          lesser(stride, layer.spec().in_channels - first)});
+        const int64_t pixel = band.first_pixel + done;
+        uint8_t* const bytes = static_cast<uint8_t*>(tensors.output) + pixel * depth + first;
+        layer.kernels().byte_maximum(args, {copies ? bytes : nullptr, size_t(depth), size_t(channels)});
+        if (!copies) layer.finishing().apply(tensors, {sums, stride, pixel, count, first, channels});
       }
     }
 

@@ -46,8 +46,20 @@ class Table : public OnHeap {
 
   static bool accepts(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     if (!spec.has_levels || spec.narrowing.limit > 127 || spec.is_depthwise()) return false;
+    return Coding(spec, constants, kernels.table).burst_steps >= 2;
+  }
+
+  // By vector instructions for one output pixel.
+  static bool beats_direct_loop(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     const Coding coding(spec, constants, kernels.table);
-    return coding.burst_steps >= 2 && beats_direct_loop(spec, coding, kernels);
+    const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
+    const int64_t pixel_steps = ceil_div(inputs, coding.step_inputs), blocks = ceil_div(outputs, kTableBlock);
+    const int64_t staged_pixels =
+        lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
+    const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
+    const double epilogue = kernels.table.interleaved ? 0 : 12, build = 4 + coding.table_inputs;
+    const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
+    return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
   }
 
   Error prepare(const LayerConstants& constants) {
@@ -97,7 +109,7 @@ class Table : public OnHeap {
   struct Worker {
     void reserve(Workspace& workspace) {
       workspace.reserve(sums, kChunkPixels * kPanelChannels);
-      workspace.reserve(steps, table.steps_);
+      workspace.reserve(steps, table.steps_ + 1);
       stager.reserve(workspace, runs, 1);
       stager.reserve(workspace, plan);
       const int64_t pixels = table.stripe_pixels_ ? table.stripe_pixels_ : stager.most_pixels(plan);
@@ -151,7 +163,6 @@ class Table : public OnHeap {
       args.pixel_count = count;
       args.burst_steps = table.burst_steps_;
       args.sums = sums;
-      args.sums_stride = blocks * kTableBlock;
       for (int64_t first = 0; first < table.steps_; first += table.segment_steps_) {
         args.last = first + table.segment_steps_ >= table.steps_;
         args.steps = steps + first;
@@ -164,7 +175,7 @@ class Table : public OnHeap {
           if (done == count) return;
           first_pixel += done;
           args.windows += done;
-          args.sums += done * args.sums_stride;
+          args.sums += done * blocks * kTableBlock;
           args.pixel_count = count -= done;
         }
         table.kernel_.reduce[blocks - 1](args);
@@ -181,18 +192,6 @@ class Table : public OnHeap {
     uint8_t* tables = nullptr;
     float* sums = nullptr;
   };
-
-  // By vector instructions for one output pixel.
-  static bool beats_direct_loop(const LayerSpec& spec, const Coding& coding, const KernelSet& kernels) {
-    const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
-    const int64_t pixel_steps = ceil_div(inputs, coding.step_inputs), blocks = ceil_div(outputs, kTableBlock);
-    const int64_t staged_pixels =
-        lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
-    const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
-    const double epilogue = kernels.table.interleaved ? 0 : 12, build = 4 + coding.table_inputs;
-    const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
-    return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
-  }
 
   int64_t expansion() const { return table_inputs_ == 2 ? 8 : 4; }  // bytes of table for each input
 
@@ -238,6 +237,6 @@ class Table : public OnHeap {
 
 }  // namespace
 
-extern const Algorithm kTable = algorithm_of<Table>("table");
+extern const Algorithm kTable = algorithm_of<Table>("table", Table::beats_direct_loop);
 
 }  // namespace adderctl

@@ -24,7 +24,7 @@ const Microkernel& Tiled::direct_microkernel() const {
 Conversion Tiled::conversion() const {
   if (!spec_.byte_input) return spec_.input_relu ? kReluFloats : kernel_->window_sums ? kFoldInfinity : kCopyFloats;
   if (kernel_->per_channel) return spec_.narrows() ? kNarrowAndWidenBytes : kWidenBytes;
-  return spec_.narrows() ? kNarrowBytes : kCopyBytes;
+  return kernel_->on_shorts ? kBytesToShorts : spec_.narrows() ? kNarrowBytes : kCopyBytes;
 }
 
 // Weights go in the order that a tile reads them, so that it walks one pointer forward. Each segment's corrections
@@ -32,22 +32,24 @@ Conversion Tiled::conversion() const {
 template <class Stored, class Reader>
 void Tiled::pack_weights(Reader weight) {
   const int64_t depth_step = kernel_->depth_step, max_blocks = kernel_->max_blocks;
-  const int64_t inputs = spec_.in_channels / spec_.groups * format_.merged_columns;
+  const int64_t inputs = spec_.in_channels / spec_.groups * format_.merged_columns, lane_inputs = kernel_->lane_inputs;
+  const int64_t gap = (lanes_ - 1) * lane_inputs;  // a step has at most two parts
   for (int64_t group = 0; group < format_.groups; ++group) {
     const int64_t outputs = outputs_of(group), blocks = ceil_div(outputs, lanes_);
     for (int64_t output = 0; output < outputs; ++output) {
       const int64_t tile_block = output / lanes_ / max_blocks * max_blocks;
       const int64_t step_values = lesser(max_blocks, blocks - tile_block) * lanes_ * depth_step;
       Stored* target = weights_.data<Stored>() + (group * group_blocks_ + tile_block) * steps_ * lanes_ * depth_step +
-                       (output - tile_block * lanes_) * depth_step;
+                       (output / lanes_ - tile_block) * lanes_ * depth_step + output % lanes_ * lane_inputs;
       float* correction = corrections_.data<float>() + group * segments_ * group_blocks_ * lanes_ + output;
       int64_t source = (group * group_outputs_ + output) * spec_.depth(), input = 0;
       for (int64_t first = 0; first < steps_; first += segment_steps_, correction += group_blocks_ * lanes_) {
         double total = 0;
         for (int64_t step = first; step < lesser(steps_, first + segment_steps_); ++step, target += step_values) {
           for (int64_t i = 0; i < depth_step && input < inputs; ++i, ++input) {
-            target[i] = static_cast<Stored>(weight(source++));
-            total += correction_term(kernel_->correction, target[i]);
+            const bool second_half = i >= lane_inputs;
+            const Stored value = target[second_half ? i + gap : i] = static_cast<Stored>(weight(source++));
+            total += correction_term(kernel_->correction, value, second_half);
           }
           if (input == inputs) input = 0;
         }
@@ -81,7 +83,7 @@ Error Tiled::prepare_with(const Microkernel& kernel, const LayerConstants& const
   const int64_t most_steps = kernel.segment_steps / (format_.conversion == kFoldInfinity ? 4 : 1);
   segment_steps_ = ceil_div(steps_, most_steps ? ceil_div(steps_, most_steps) : 1);
   segments_ = ceil_div(steps_, segment_steps_);
-  block_step_bytes_ = spec_.has_weights() ? lanes_ * kernel.depth_step * format_.value_bytes : 0;
+  block_step_bytes_ = spec_.has_weights() ? lanes_ * kernel.depth_step * (on_bytes ? 1 : 4) : 0;
   if (!weights_.allocate_zeros(format_.groups * group_blocks_ * steps_ * block_step_bytes_) ||
       !corrections_.allocate_zeros(format_.groups * segments_ * group_blocks_ * lanes_ * sizeof(float))) {
     return kOutOfMemory;

@@ -33,7 +33,7 @@ class Tiled : public OnHeap {
 
   const Microkernel* kernel_ = nullptr;
   int64_t steps_ = 0, segment_steps_ = 0, segments_ = 0, block_step_bytes_ = 0;
-  Buffer weights_;      // [group][as many blocks as a tile has][step][block][lane][depth_step]
+  Buffer weights_;      // [group][as many blocks as a tile has][as TileArgs says]
   Buffer corrections_;  // [group][segment][block][lane]
 };
 

@@ -10,6 +10,9 @@ Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants,
   memcpy(coefficients_.data(), constants.coefficients, bytes);
   for (int i = 0; i < 2; ++i) reads_residual_[i] = constants.weighs_residual(spec, i);
   suits_tiles_ = spec.byte_input && spec.byte_output && !spec.branch && constants.keeps_to_int32(spec);
+  changes_nothing_ = suits_tiles_ && !reads_residual_[0] && !reads_residual_[1] && spec.activation == Activation::kNone;
+  for (int64_t i = 0; i < spec.out_channels; ++i)
+    changes_nothing_ &= *coefficient(kScale, i) == 1 && *coefficient(kBias, i) == 0;
   if (spec.activation == Activation::kNone) return nullptr;
 
   const bool curve = spec.activation == Activation::kCurve;

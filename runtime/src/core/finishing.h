@@ -26,6 +26,7 @@ class Finishing {
   }
   TileFinish for_tiles(const Tensors& tensors, int64_t pixel, int64_t channel, int64_t channels) const;
 
+  bool changes_nothing() const { return changes_nothing_; }  // in a sum that is already a byte
   bool reads_residual(int index) const { return reads_residual_[index]; }
 
  private:
@@ -37,7 +38,7 @@ class Finishing {
   const KernelSet* kernels_ = nullptr;
   Buffer coefficients_, activation_;
   Shape shape_ = kStraight;
-  bool reads_residual_[2] = {}, suits_tiles_ = false;
+  bool reads_residual_[2] = {}, suits_tiles_ = false, changes_nothing_ = false;
 };
 
 }  // namespace adderctl

@@ -1,5 +1,7 @@
 #include "core/layer.h"
 
+#include "core/choice.h"
+
 namespace adderctl {
 
 Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels,
@@ -7,12 +9,9 @@ Error Layer::prepare(const LayerSpec& spec, const LayerConstants& constants, con
   spec_ = spec;
   kernels_ = &kernels;
   if (Error error = finishing_.prepare(spec_, constants, kernels)) return error;
-  for (const Algorithm* const* next = kAlgorithms; !algorithm; ++next) {
-    if ((*next)->accepts(spec, constants, kernels)) algorithm = *next;
-  }
-  algorithm_ = algorithm;
-  state_ = algorithm->create(*this);
-  return state_ ? algorithm->prepare(state_, constants) : kOutOfMemory;
+  algorithm_ = algorithm ? algorithm : choose_algorithm(spec, constants, kernels);
+  state_ = algorithm_->create(*this);
+  return state_ ? algorithm_->prepare(state_, constants) : kOutOfMemory;
 }
 
 }  // namespace adderctl

@@ -97,7 +97,7 @@ class ByteWeights {
 };
 
 // What one weight adds to its channel's correction.
-inline double correction_term(Correction correction, double weight) {
+inline double correction_term(Correction correction, double weight, bool second_half = false) {
   switch (correction) {
     case Correction::kLessMagnitude:
       return -__builtin_fabs(weight);
@@ -105,6 +105,8 @@ inline double correction_term(Correction correction, double weight) {
       return weight - __builtin_fabs(weight);
     case Correction::kSignFlip:
       return 128 * weight;
+    case Correction::kOppositeFlips:
+      return (second_half ? 127 : 128) * weight;
     default:
       return 0;
   }

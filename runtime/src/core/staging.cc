@@ -8,9 +8,11 @@ Error StagedFormat::prepare(const Layer& layer, const void* padding_values, Conv
   conversion = to_staged;
   group_inputs = channels;
   groups = ceil_div(spec.in_channels, channels);
-  value_bytes = conversion < kWidenBytes ? 1 : 4;
+  value_bytes = conversion < kBytesToShorts ? 1 : conversion == kBytesToShorts ? 2 : 4;
   const bool ragged = merging != Merging::kNone && groups == 1 && channels < 16 && channels % step_inputs;
-  merged_columns = ragged && spec.columns.dilation == 1 && spec.columns.kernel <= 16 ? spec.columns.kernel : 1;
+  // A copy repeats each input for every window that it is in.
+  const bool affordable = merging == Merging::kInPlace || spec.columns.kernel <= 16 * lesser(spec.columns.stride, 16);
+  merged_columns = ragged && spec.columns.dilation == 1 && affordable ? spec.columns.kernel : 1;
   step_bytes = step_inputs * value_bytes;
   copies_columns = merged_columns > 1 && merging == Merging::kByCopy;
   const bool packed = merged_columns > 1 && merging == Merging::kInPlace;

@@ -97,6 +97,9 @@ struct Avx2 : Vectors<32> {
   static ADDERCTL_INLINE Shorts add_pairs(Bytes a) {
     return Shorts(_mm256_maddubs_epi16(__m256i(a), _mm256_set1_epi8(1)));
   }
+  static ADDERCTL_INLINE Shorts load_signed_bytes(const uint8_t* source) {
+    return Shorts(_mm256_cvtepi8_epi16(load<__m128i>(source)));
+  }
   static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
     return Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
   }
@@ -109,7 +112,7 @@ struct Avx2 : Vectors<32> {
 
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>>("avx2");
+const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>, ShortProduct<Avx2>>("avx2");
 #if ADDERCTL_AVX_VNNI
 const KernelSet kAvxVnni = make_kernel_set<SadAdder<Avx2>, VnniProduct<Avx2>>("avx-vnni");
 #endif

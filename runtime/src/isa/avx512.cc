@@ -128,6 +128,9 @@ struct Avx512 : Vectors<64> {
   static ADDERCTL_INLINE Shorts add_pairs(Bytes a) {
     return Shorts(_mm512_maddubs_epi16(__m512i(a), _mm512_set1_epi8(1)));
   }
+  static ADDERCTL_INLINE Shorts load_signed_bytes(const uint8_t* source) {
+    return Shorts(_mm512_cvtepi8_epi16(load<__m256i>(source)));
+  }
   static ADDERCTL_INLINE Ints multiply_pairs(Shorts a, Shorts b) {
     return Ints(_mm512_madd_epi16(__m512i(a), __m512i(b)));
   }
@@ -159,7 +162,7 @@ struct PermuteLoop {
 
   template <int kSteps, int M, int N>
   static ADDERCTL_INLINE void steps(V::Ints (&acc)[M][N], const uint8_t* const (&pixels)[M], const uint32_t* offsets,
-                                    const uint8_t* weights) {
+                                    const uint8_t* weights, Prefetcher& ahead) {
     constexpr int kBlocks = kSteps == 4 && N == 4 ? 2 : N;  // whose weights fit in the registers
     ADDERCTL_UNROLL for (int first = 0; first < N; first += kBlocks) {
       Bytes indices[kSteps][kBlocks];
@@ -168,6 +171,7 @@ struct PermuteLoop {
             V::pinned(load<Bytes>(weights + (i / kBlocks * N + first + i % kBlocks) * V::kBytes));
       }
       ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
+        if (N > 1 && first == 0 && m < kSteps) ahead.advance<V>();
         Bytes terms[kBlocks];
         ADDERCTL_UNROLL for (int i = 0; i < kSteps; ++i) {
           const Bytes tables = V::pinned(load<Bytes>(pixels[m] + offsets[i]));
@@ -189,29 +193,24 @@ struct PermuteLoop {
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) acc[i / N][i % N] = start(i / N, i % N * kTableBlock);
     const uint8_t* weights = args.weights;
     const uint32_t* offsets = args.steps;
-    for (; args.burst_steps >= 4 && args.steps_end - offsets >= 4; offsets += 4, weights += 4 * N * V::kBytes) {
-      ahead.advance<V>();
-      steps<4>(acc, pixels, offsets, weights);
+    const size_t count = args.steps_end - offsets;
+    for (const uint32_t* const end = offsets + (args.burst_steps >= 4 ? count / 4 * 4 : 0); offsets != end;
+         offsets += 4, weights += 4 * N * V::kBytes) {
+      steps<4>(acc, pixels, offsets, weights, ahead);
     }
     for (; args.steps_end - offsets >= 2; offsets += 2, weights += 2 * N * V::kBytes) {
-      ahead.advance<V>();
-      steps<2>(acc, pixels, offsets, weights);
+      steps<2>(acc, pixels, offsets, weights, ahead);
     }
-    if (offsets != args.steps_end) steps<1>(acc, pixels, offsets, weights);
+    if (offsets != args.steps_end) steps<1>(acc, pixels, offsets, weights, ahead);
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) put(i / N, i % N * kTableBlock, acc[i / N][i % N]);
   }
 };
 
-constexpr KernelSet with_vnni(const char* name, TableKernel table) {
-  KernelSet set = make_kernel_set<VnniAdder<Avx512>, VnniProduct<Avx512>>(name);
-  set.table = table;
-  return set;
-}
-
 }  // namespace
 
-const KernelSet kAvx512 = make_kernel_set<SadAdder<Avx512>, MaddProduct<Avx512>>("avx512");
-const KernelSet kAvx512Vnni = with_vnni("avx512-vnni", table_kernel<ShuffleLoop<Avx512>>());
-const KernelSet kAvx512Vbmi = with_vnni("avx512-vbmi", table_kernel<PermuteLoop>());
+const KernelSet kAvx512 = make_kernel_set<SadAdder<Avx512>, MaddProduct<Avx512>, ShortProduct<Avx512>>("avx512");
+const KernelSet kAvx512Vnni = make_kernel_set<VnniAdder<Avx512>, VnniProduct<Avx512>>("avx512-vnni");
+const KernelSet kAvx512Vbmi =
+    make_kernel_set<VnniAdder<Avx512>, VnniProduct<Avx512>, VnniProduct<Avx512>, PermuteLoop>("avx512-vbmi");
 
 }  // namespace adderctl

@@ -134,20 +134,34 @@ constexpr DepthwiseKernel depthwise_kernel() {
 
 // The largest byte of each window, for one vector of channels.
 template <class V>
-void byte_maximum(const TileArgs& shared) {
+void byte_maximum(const TileArgs& shared, const MaximumOutput& target) {
   using Bytes = typename V::Bytes;
+  constexpr size_t kPixels = 4;  // at once; past the end, the last is done again
   const TileArgs args = shared;
-  for (size_t pixel = 0; pixel < args.pixel_count; ++pixel) {
-    const uint8_t* const window = args.staged + args.windows[pixel] * args.pixel_bytes;
-    Bytes most = {};
+  const MaximumOutput output = target;
+  for (size_t first = 0; first < args.pixel_count; first += kPixels) {
+    const auto pixel = [&](size_t i) { return smaller(first + i, args.pixel_count - 1); };
+    const uint8_t* windows[kPixels];
+    ADDERCTL_UNROLL for (size_t i = 0; i < kPixels; ++i) windows[i] =
+        args.staged + args.windows[pixel(i)] * args.pixel_bytes;
+    Bytes most[kPixels] = {};
     for (const Run* run = args.runs; run != args.runs_end; ++run) {
-      const Bytes x = load<Bytes>(window + run->begin);
-      most = x > most ? x : most;
+      ADDERCTL_UNROLL for (size_t i = 0; i < kPixels; ++i) {
+        const Bytes x = load<Bytes>(windows[i] + run->begin);
+        most[i] = x > most[i] ? x : most[i];
+      }
     }
-    typename V::Codes parts[4];
-    store(parts, most);
-    ADDERCTL_UNROLL for (int i = 0; i < 4; ++i) {
-      store(args.sums + pixel * args.sums_stride + i * V::kLanes, V::to_floats(V::widen(parts[i])));
+    ADDERCTL_UNROLL for (size_t i = 0; i < kPixels; ++i) {
+      if (output.bytes) {
+        uint8_t* const bytes = output.bytes + pixel(i) * output.stride;
+        output.channels == V::kBytes ? store(bytes, most[i]) : V::store_part(bytes, most[i], output.channels);
+        continue;
+      }
+      typename V::Codes parts[4];
+      store(parts, most[i]);
+      ADDERCTL_UNROLL for (int part = 0; part < 4; ++part) {
+        store(args.sums + pixel(i) * args.sums_stride + part * V::kLanes, V::to_floats(V::widen(parts[part])));
+      }
     }
   }
 }

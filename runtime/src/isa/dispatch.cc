@@ -49,20 +49,23 @@ unsigned find_features() {
   return features;
 }
 #elif defined(__aarch64__)
-enum Feature { kHasDot = 1 };
+enum Feature { kHasDot = 1, kHasI8mm = 2 };
 
-const Candidate kSets[] = {{&kNeonDot, kHasDot}, {&kNeon, 0}, {&kPortable, 0}};
+const Candidate kSets[] = {{&kNeonI8mm, kHasDot | kHasI8mm}, {&kNeonDot, kHasDot}, {&kNeon, 0}, {&kPortable, 0}};
 
 unsigned find_features() {
 #if defined(__APPLE__)
-  int dot = 0;
-  size_t size = sizeof dot;
-  sysctlbyname("hw.optional.arm.FEAT_DotProd", &dot, &size, nullptr, 0);
+  const auto has = [](const char* name) {
+    int value = 0;
+    size_t size = sizeof value;
+    return sysctlbyname(name, &value, &size, nullptr, 0) == 0 && value;
+  };
+  const bool dot = has("hw.optional.arm.FEAT_DotProd"), i8mm = has("hw.optional.arm.FEAT_I8MM");
 #else
-  constexpr unsigned long kHwcapAsimdDp = 1ul << 20;
-  const bool dot = getauxval(AT_HWCAP) & kHwcapAsimdDp;
+  constexpr unsigned long kHwcapAsimdDp = 1ul << 20, kHwcap2I8mm = 1ul << 13;
+  const bool dot = getauxval(AT_HWCAP) & kHwcapAsimdDp, i8mm = getauxval(AT_HWCAP2) & kHwcap2I8mm;
 #endif
-  return dot ? kHasDot : 0;
+  return (dot ? kHasDot : 0) | (i8mm ? kHasI8mm : 0);
 }
 #else
 const Candidate kSets[] = {{&kPortable, 0}};

@@ -250,6 +250,10 @@ bool quantize_planes(const PlaneArgs& shared) {
   using Words = typename V::Words;
   const PlaneArgs args = shared;
   typename V::Ints invalid = {};
+  typename V::Bytes closed_up;
+  for (int i = 0, width = int(smaller<size_t>(args.channels, 4)); i < V::kBytes; ++i) {
+    closed_up[i] = uint8_t((i % 16 / width * 4 + i % 16 % width) % 16);
+  }
   for (size_t pixel = 0; pixel < args.pixel_count; pixel += V::kLanes) {
     const size_t count = smaller<size_t>(V::kLanes, args.pixel_count - pixel);
     for (size_t first = 0; first < args.channels; first += 4) {
@@ -265,8 +269,11 @@ bool quantize_planes(const PlaneArgs& shared) {
       uint8_t* const target = args.pixels + pixel * args.channels + first;
       uint32_t lanes[V::kLanes];
       store(lanes, words);
-      // With few channels, a whole word spills only into pixels that this call writes next.
-      if (channels == 4 || (first == 0 && pixel + V::kLanes + 3 <= args.pixel_count)) {
+      // With few channels, four pixels close up in each 16 bytes, which spill only into pixels that are written next.
+      if (args.channels < 4 && pixel + V::kLanes + 12 <= args.pixel_count) {
+        store(lanes, V::look_up(typename V::Bytes(words), closed_up));
+        ADDERCTL_UNROLL for (int i = 0; i < V::kLanes; i += 4) memcpy(target + i * args.channels, lanes + i, 16);
+      } else if (channels == 4) {
         for (size_t i = 0; i < count; ++i) store(target + i * args.channels, lanes[i]);
       } else {
         for (size_t i = 0; i < count; ++i) memcpy(target + i * args.channels, lanes + i, channels);

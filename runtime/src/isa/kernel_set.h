@@ -1,4 +1,4 @@
-// Builds a KernelSet from an instruction set's two steps on bytes, which carry its traits.
+// Builds a KernelSet from an instruction set's steps on bytes, which carry its traits.
 #pragma once
 
 #include "byte_gradient.h"
@@ -19,6 +19,8 @@ template <class Op>
 constexpr Microkernel microkernel() {
   Microkernel kernel = {};
   kernel.depth_step = Op::kDepthStep;
+  kernel.lane_inputs = Op::kLaneInputs ? Op::kLaneInputs : Op::kDepthStep;
+  kernel.on_shorts = Op::kOnShorts;
   kernel.segment_steps = Op::kSegmentSteps;
   kernel.max_blocks = Op::kMaxBlocks;
   kernel.per_channel = Op::kDepthwise;
@@ -61,16 +63,20 @@ constexpr void set_activators(KernelSet& set) {
   set.activate[kShape][2] = Finisher<V, uint8_t, uint8_t, 2, kShape>::run;
 }
 
-template <class ByteAdder, class ByteProduct, class V = typename ByteAdder::V, class Adder = FloatAdder<V>>
+// `ByteProduct` takes four bytes in each lane. `Convolution` is the fastest product for a whole tile.
+template <class ByteAdder, class ByteProduct, class Convolution = ByteProduct,
+          class TableLoop = ShuffleLoop<typename ByteAdder::V>, class Adder = FloatAdder<typename ByteAdder::V>>
 constexpr KernelSet make_kernel_set(const char* name) {
+  using V = typename ByteAdder::V;
   KernelSet set = {};
   set.name = name;
+  set.only_modelled = V::kOnlyModelled;
   set.cheap_parts = V::kCheapParts;
   set.lanes = V::kLanes;
   set.adder = microkernel<Adder>();
   set.product = microkernel<FloatProduct<V, false>>();
   set.byte_adder = byte_microkernel<ByteAdder>();
-  set.byte_product = byte_microkernel<ByteProduct>();
+  set.byte_product = byte_microkernel<Convolution>();
   set.gradient = microkernel<Gradient<V, false>>();
   set.one_block_adder = microkernel<OneBlock<Adder>>();
   set.one_block_byte_adder = byte_microkernel<OneBlock<ByteAdder>>();
@@ -79,7 +85,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.depthwise_gradient = microkernel<Gradient<V, true>>();
   set.maximum = microkernel<Maximum<V>>();
   set.sparse_adder = Sparse<V>::kernel();
-  set.table = table_kernel<ShuffleLoop<V>>();
+  set.table = table_kernel<TableLoop>();
   set.byte_gradient = ByteGradient<ByteProduct>::kernel();
   set.unpacked_adder = Unpacked<V>::kernel();
   set.byte_depthwise_adder = depthwise_kernel<QuadAdder<ByteProduct>>();
@@ -88,6 +94,7 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.gate = gate<V>;
   set.stage[kCopyBytes] = stage<V, kCopyBytes>;
   set.stage[kNarrowBytes] = stage<V, kNarrowBytes>;
+  set.stage[kBytesToShorts] = stage<V, kBytesToShorts>;
   set.stage[kWidenBytes] = stage<V, kWidenBytes>;
   set.stage[kNarrowAndWidenBytes] = stage<V, kNarrowAndWidenBytes>;
   set.stage[kCopyFloats] = stage<V, kCopyFloats>;

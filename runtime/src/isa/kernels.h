@@ -33,6 +33,7 @@ constexpr Narrowing kNoNarrowing = {0, 32767, 255};
 enum Conversion {
   kCopyBytes,
   kNarrowBytes,
+  kBytesToShorts,
   kWidenBytes,  // to float
   kNarrowAndWidenBytes,
   kCopyFloats,
@@ -100,7 +101,7 @@ struct TileArgs {
   const int32_t* windows;  // for each output pixel, the staged pixel where its window starts
   size_t pixel_count;
   const Run *runs, *runs_end;
-  const uint8_t* weights;    // [step][block][lane][depth_step]
+  const uint8_t* weights;    // [step][block][depth_step / lane_inputs][lane][lane_inputs]
   size_t weight_bytes;       // what follows them is needed next, and gets prefetched
   const float* corrections;  // one per channel; integer kernels read them as int32
   const float* window_sums;
@@ -115,12 +116,15 @@ enum class Correction {
   kLessMagnitude,  // -sum |w|, for a loop over |x - w|
   kTwiceNegative,  // 2 sum min(w, 0), for a loop over min(x, w)
   kSignFlip,       // 128 sum w, for a loop over (x - 128) * w
+  kOppositeFlips,  // the same, but 127 sum w in the second half of each step, where the loop is over -(127 - x) * w
 };
 
 struct Microkernel {
   int depth_step;     // input channels per step
+  int lane_inputs;    // of those, how many lie side by side in the weights
   int segment_steps;  // the most steps to reduce in one go, or 0 for any number
   int max_blocks;
+  bool on_shorts;    // it reads bytes that were staged in 16 bits each
   bool per_channel;  // each lane reads its own input channel, as a float
   Correction correction;
   void (*window_sums)(const WindowSumArgs&);      // null unless the loop uses the min identity
@@ -173,13 +177,12 @@ struct TableArgs {
   size_t pixel_bytes;
   const int32_t* windows;
   size_t pixel_count;
-  const uint32_t *steps, *steps_end;  // where each step's tables are, from the start of a window
+  const uint32_t *steps, *steps_end;  // where each step's tables are, from the start of a window; one more is readable
   size_t burst_steps;                 // how many entries a byte can add up
   const uint8_t* weights;             // [step][block][vector]
   const int32_t* corrections;         // null in a later segment, which adds to `sums`
   bool last;                          // until then `sums` are int32
-  float* sums;
-  size_t sums_stride;
+  float* sums;                        // [pixel][block][channel]
 };
 
 struct TableKernel {
@@ -215,6 +218,12 @@ struct DepthwiseKernel {
   void (*run[2][2])(const DepthwiseArgs&);  // for 3x3 and 5x5, and by the stride of rows, less one
 };
 
+// Where the largest bytes go as they are, for a layer that finishing would not change. If null, they go to `sums`.
+struct MaximumOutput {
+  uint8_t* bytes;
+  size_t stride, channels;
+};
+
 struct PlaneArgs {
   const float* planes;
   size_t plane_stride, channels, pixel_count;
@@ -241,14 +250,15 @@ struct MeanArgs {
 struct KernelSet {
   const char* name;
   int lanes;
-  bool cheap_parts;  // a part of a vector is as quick to load and store as a whole one
+  bool only_modelled;  // no real processor has checked its estimates of speed
+  bool cheap_parts;    // a part of a vector is as quick to load and store as a whole one
   Microkernel adder, product, byte_adder, byte_product, gradient;
   Microkernel one_block_adder, one_block_byte_adder;
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
   TableKernel table;
   DepthwiseKernel byte_depthwise_adder, byte_depthwise_product;
-  void (*byte_maximum)(const TileArgs&);
+  void (*byte_maximum)(const TileArgs&, const MaximumOutput&);
   ByteGradientKernel byte_gradient;
   UnpackedKernel unpacked_adder;
   void (*stage[kConversionCount])(const StageArgs&);
@@ -264,7 +274,7 @@ struct KernelSet {
   bool (*any_non_finite)(const float* values, size_t count);
 };
 
-extern const KernelSet kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Vbmi, kNeon, kNeonDot;
+extern const KernelSet kPortable, kAvx2, kAvxVnni, kAvx512, kAvx512Vnni, kAvx512Vbmi, kNeon, kNeonDot, kNeonI8mm;
 
 // The set that ADDERCTL_KERNEL names, or else the best one. Null if this processor cannot run the named one.
 const KernelSet* select_kernels();

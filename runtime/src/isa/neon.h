@@ -1,4 +1,4 @@
-// The traits that both NEON sets share.
+// The traits that the NEON sets share.
 #pragma once
 
 #include <arm_neon.h>
@@ -11,6 +11,7 @@ namespace {
 struct Neon : Vectors<16> {
   static constexpr int kRegisters = 32;
   static constexpr int kMaxBlocks = 4;
+  static constexpr bool kOnlyModelled = true;
   static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : 4; }
 
   static ADDERCTL_INLINE Floats abs(Floats value) { return vabsq_f32(value); }
@@ -42,19 +43,71 @@ struct Neon : Vectors<16> {
   static ADDERCTL_INLINE Halves zip_high(Halves a, Halves b) { return vzip2q_u16(a, b); }
   static ADDERCTL_INLINE Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) { return pack(a, b, c, d); }
 
-  static constexpr int table_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 6 : 4; }
   static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) { return vqtbl1q_u8(table, indices); }
   template <int kCount>
   static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
     return look_up(load<Bytes>(source), indices);
   }
   static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return vabdq_u8(a, b); }
-  template <class Put>
-  static ADDERCTL_INLINE void sum_tables(Halves low, Halves high, Put put) {
-    put(0, Ints(vmovl_u16(vget_low_u16(low))));
-    put(1, Ints(vmovl_high_u16(low)));
-    put(2, Ints(vmovl_u16(vget_low_u16(high))));
-    put(3, Ints(vmovl_high_u16(high)));
+};
+
+// ShuffleLoop's way, but with registers enough for the totals, and in a fixed order like Scheduled below.
+struct NeonTableLoop {
+  using V = Neon;
+  static constexpr bool kInterleaved = false;
+  static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 4 : 2; }
+
+  template <bool kFirst, int M, int N>
+  static ADDERCTL_INLINE void step(uint8x16_t (&sums)[M * N], const uint8_t* const (&pixels)[M], size_t offset,
+                                   const uint8_t* weights) {
+    uint8x16_t tables[M], indices[N], entries[M * N];
+    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) indices[n] = vld1q_u8(weights + 16 * n);
+    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) tables[m] = vld1q_u8(pixels[m] + offset);
+    // The longer side of the tile goes outside, so that its registers come free for the entries.
+    const auto at = [](int turn) { return N > M ? turn % M * N + turn / M : turn; };
+    ADDERCTL_UNROLL for (int first = 0; first < M * N; first += 4) {
+      const int end = smaller(first + 4, M * N);
+      ADDERCTL_UNROLL for (int turn = first; turn < end; ++turn) {
+        const int i = at(turn);
+        __asm__ volatile("tbl %0.16b, {%1.16b}, %2.16b" : "=w"(entries[i]) : "w"(tables[i / N]), "w"(indices[i % N]));
+        if (kFirst) sums[i] = entries[i];
+      }
+      if (kFirst) continue;
+      ADDERCTL_UNROLL for (int turn = first; turn < end; ++turn) {
+        __asm__ volatile("add %0.16b, %0.16b, %1.16b" : "+w"(sums[at(turn)]) : "w"(entries[at(turn)]));
+      }
+    }
+  }
+
+  template <int M, int N, class Start, class Put>
+  static ADDERCTL_INLINE void run(const TableArgs& args, const uint8_t* const (&pixels)[M], Prefetcher&, Start start,
+                                  Put put) {
+    uint16x8_t even[M * N], odd[M * N];
+    ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) even[i] = odd[i] = vdupq_n_u16(0);
+    const uint8_t* weights = args.weights;
+    const uint32_t *next = args.steps, *const last = args.steps_end;
+    const size_t burst = args.burst_steps;
+    size_t offset = *next;
+    do {
+      const uint32_t* const end = next + smaller<size_t>(burst, last - next);
+      uint8x16_t sums[M * N];
+      // Each offset loads a step ahead.
+      step<true, M, N>(sums, pixels, offset, weights);
+      while (weights += 16 * N, offset = *++next, next != end) step<false, M, N>(sums, pixels, offset, weights);
+      ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
+        __asm__ volatile("add %0.8h, %0.8h, %1.8h" : "+w"(even[i]) : "w"(sums[i]));
+        __asm__ volatile("usra %0.8h, %1.8h, 8" : "+w"(odd[i]) : "w"(sums[i]));
+      }
+    } while (next != last);
+    ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
+      const uint16x8_t halves[] = {even[i] - (odd[i] << 8), odd[i]};
+      ADDERCTL_UNROLL for (int part = 0; part < 4; ++part) {
+        const int channel = i % N * kTableBlock + 4 * part;
+        const uint32x4_t base = uint32x4_t(start(i / N, channel));
+        const uint16x8_t half = halves[part / 2];
+        put(i / N, channel, V::Ints(part % 2 ? vaddw_high_u16(base, half) : vaddw_u16(base, vget_low_u16(half))));
+      }
+    }
   }
 };
 
@@ -124,8 +177,20 @@ struct SignedByteOp : ByteOp<Neon> {
   static constexpr Correction kCorrection = Correction::kSignFlip;
 
   static ADDERCTL_INLINE int8x16_t operand(Bytes x) { return int8x16_t(x ^ 0x80); }
-  static ADDERCTL_INLINE int8x16_t input(const uint8_t* x) { return operand(ByteOp::input(x)); }
   static ADDERCTL_INLINE int8x16_t weights(const uint8_t* w) { return load<int8x16_t>(w); }
+};
+
+// A convolution's step of eight bytes, with two vectors of weights for a block.
+struct WideStep : ByteOp<Neon> {
+  struct Weights {
+    int8x16_t first, second;
+  };
+  static constexpr int kDepthStep = 8;
+  static constexpr int kLaneInputs = 4;
+  static constexpr int kStepBytes = 8;
+  static constexpr int kBlockBytes = 32;
+
+  static ADDERCTL_INLINE Weights weights(const uint8_t* w) { return {load<int8x16_t>(w), load<int8x16_t>(w + 16)}; }
 };
 
 }  // namespace

@@ -18,7 +18,7 @@ struct Portable : Vectors<16> {
   }
 
   // Rounded once.
-  __attribute__((noinline)) static Floats fma(Floats a, Floats b, Floats c) {
+  [[gnu::noinline]] static Floats fma(Floats a, Floats b, Floats c) {
     return each<Floats>([&](int i) { return __builtin_fmaf(a[i], b[i], c[i]); });
   }
   // Fused or not, whichever is faster.
@@ -28,37 +28,37 @@ struct Portable : Vectors<16> {
     return min(splat(1.f), max(splat(-1.f), a - b));
   }
   // Ties to even, for values up to 255. Any result below 1 will do for a negative value or a NaN.
-  __attribute__((noinline)) static Ints round(Floats value) {
+  [[gnu::noinline]] static Ints round(Floats value) {
     return each<Ints>([&](int i) { return value[i] > 0 ? int32_t(__builtin_rintf(value[i])) : 0; });
   }
   static Ints widen(Codes codes) { return __builtin_convertvector(codes, Ints); }
   // Saturating.
-  __attribute__((noinline)) static Codes pack(Ints value) {
+  [[gnu::noinline]] static Codes pack(Ints value) {
     return each<Codes>([&](int i) { return uint8_t(value[i] < 0 ? 0 : smaller(value[i], 255)); });
   }
-  static Bytes pack(Ints a, Ints b, Ints c, Ints d) {
+  [[gnu::noinline]] static Bytes pack(Ints a, Ints b, Ints c, Ints d) {
     const Codes parts[] = {pack(a), pack(b), pack(c), pack(d)};
     return load<Bytes>(parts);
   }
-  static Shorts multiply_fraction(Shorts a, Shorts b) {
+  [[gnu::noinline]] static Shorts multiply_fraction(Shorts a, Shorts b) {
     return each<Shorts>([&](int i) { return int16_t((a[i] * b[i] + (1 << 14)) >> 15); });
   }
   static Ints even_lanes(Ints a, Ints b) { return Ints{a[0], a[2], b[0], b[2]}; }
   static Ints odd_lanes(Ints a, Ints b) { return Ints{a[1], a[3], b[1], b[3]}; }
   // These three work within each 16 bytes.
   template <class T>
-  static T zip_low(T a, T b) {
+  [[gnu::noinline]] static T zip_low(T a, T b) {
     return each<T>([&](int i) { return (i % 2 ? b : a)[i / 2]; });
   }
   template <class T>
-  static T zip_high(T a, T b) {
+  [[gnu::noinline]] static T zip_high(T a, T b) {
     return each<T>([&](int i) { return (i % 2 ? b : a)[(sizeof a / sizeof a[0] + i) / 2]; });
   }
   static Bytes pack_quarters(Ints a, Ints b, Ints c, Ints d) { return pack(a, b, c, d); }
 
   static constexpr int table_pixels(int) { return 1; }
   // Within each 16 bytes, for indices below 16.
-  static Bytes look_up(Bytes table, Bytes indices) {
+  [[gnu::noinline]] static Bytes look_up(Bytes table, Bytes indices) {
     return each<Bytes>([&](int i) { return table[indices[i] & 15]; });
   }
   // source[indices[i]], for indices below kCount. It may read a whole vector.

@@ -15,7 +15,7 @@ struct Converter {
   using Halves = typename V::Halves;
   using Shorts = typename V::Shorts;
   static constexpr size_t kSourceSize = kConversion <= kNarrowAndWidenBytes ? 1 : 4;
-  static constexpr size_t kStagedSize = kConversion < kWidenBytes ? 1 : 4;
+  static constexpr size_t kStagedSize = kConversion < kBytesToShorts ? 1 : kConversion == kBytesToShorts ? 2 : 4;
   static constexpr size_t kSourceBytes = V::kBytes / kStagedSize * kSourceSize;  // for one staged vector
 
   explicit Converter(Narrowing to)
@@ -35,6 +35,8 @@ struct Converter {
       const Halves pairs = Halves(x - smaller(x, byte_offset));
       const auto scale = [&](Halves codes) { return Halves(V::multiply_fraction(Shorts(codes), multiplier)); };
       return smaller(Bytes(scale(pairs & 0xff) | scale(pairs >> 8) << 8), byte_limit);
+    } else if constexpr (kConversion == kBytesToShorts) {
+      return Bytes(__builtin_convertvector(load<typename VectorOf<uint8_t, kSourceBytes>::Type>(source), Halves));
     } else if constexpr (kConversion == kWidenBytes) {
       return Bytes(V::to_floats(V::widen(load<typename V::Codes>(source))));
     } else if constexpr (kConversion == kNarrowAndWidenBytes) {

@@ -110,7 +110,7 @@ ADDERCTL_INLINE void table_tile(const TableArgs& args, size_t first, Prefetcher&
   const uint8_t* pixels[M];
   ADDERCTL_UNROLL for (int m = 0; m < M; ++m) pixels[m] = args.tables + args.windows[first + m] * args.pixel_bytes;
   // The first segment starts from the corrections, which all pixels share.
-  const size_t stride = args.corrections ? 0 : args.sums_stride;
+  const size_t stride = opaque(args.corrections ? 0 : N * kTableBlock);
   const int32_t* const starts =
       args.corrections ? args.corrections : reinterpret_cast<int32_t*>(args.sums) + first * stride;
   const auto start = [&](int m, int channel) { return load<typename Loop::V::Ints>(starts + m * stride + channel); };
@@ -121,23 +121,27 @@ ADDERCTL_INLINE void table_tile(const TableArgs& args, size_t first, Prefetcher&
 template <class Loop, int M, int N>
 ADDERCTL_INLINE void table_tiles(const TableArgs& args, size_t first, Prefetcher ahead) {
   for (; first + M <= args.pixel_count; first += M) {
+    float* const target = args.sums + first * N * kTableBlock;
+    const bool last = args.last;
     table_tile<Loop, M, N>(args, first, ahead, [&](int m, int channel, auto sums) __attribute__((always_inline)) {
-      store(args.sums + (first + m) * args.sums_stride + channel,
-            args.last ? decltype(sums)(Loop::V::to_floats(sums)) : sums);
+      store(target + m * N * kTableBlock + channel, last ? decltype(sums)(Loop::V::to_floats(sums)) : sums);
     });
   }
   if constexpr (M > 1) table_tiles<Loop, (M > 4 ? 4 : M > 2 ? 2 : 1), N>(args, first, ahead);
 }
 
-template <class V, int N>
+// Each tile prefetches its share of the next weights.
+template <class Loop, int N>
 ADDERCTL_INLINE Prefetcher next_weights(const TableArgs& args) {
-  return {reinterpret_cast<uintptr_t>(args.weights) + (args.steps_end - args.steps) * N * V::kBytes, 64};
+  constexpr size_t kStepBytes = N * Loop::V::kBytes, M = Loop::tile_pixels(N);
+  return {reinterpret_cast<uintptr_t>(args.weights) + (args.steps_end - args.steps) * kStepBytes,
+          Loop::kInterleaved ? smaller<size_t>(64, kStepBytes / ((args.pixel_count + M - 1) / M) + 1) : 64};
 }
 
 template <class Loop, int N>
 void reduce_tables(const TableArgs& shared) {
   const TableArgs args = shared;
-  table_tiles<Loop, Loop::tile_pixels(N), N>(args, 0, next_weights<typename Loop::V, N>(args));
+  table_tiles<Loop, Loop::tile_pixels(N), N>(args, 0, next_weights<Loop, N>(args));
 }
 
 // For a set whose vector of floats is one block.
@@ -146,7 +150,7 @@ size_t reduce_tables_to_bytes(const TableArgs& shared, const TileFinish& finish)
   using V = typename Loop::V;
   constexpr int M = Loop::tile_pixels(N);
   const TableArgs args = shared;
-  Prefetcher ahead = next_weights<V, N>(args);
+  Prefetcher ahead = next_weights<Loop, N>(args);
   size_t first = 0;
   for (; first + M <= args.pixel_count; first += M) {
     typename V::Floats y[M][N];

@@ -18,8 +18,9 @@ namespace {
 template <class Traits>
 struct OpDefaults {
   using V = Traits;
-  static constexpr int kDepthStep = 1;  // input channels in a step
-  static constexpr int kStepBytes = 4;  // of input
+  static constexpr int kDepthStep = 1;   // input channels in a step
+  static constexpr int kLaneInputs = 0;  // of those, how many lie side by side in the weights, or 0 for all
+  static constexpr int kStepBytes = 4;   // of input
   static constexpr int kBlockBytes = V::kBytes;
   static constexpr int kSegmentSteps = 0;  // the most steps that an accumulator may take, or 0 for any number
   static constexpr Correction kCorrection = Correction::kZero;
@@ -27,6 +28,8 @@ struct OpDefaults {
   static constexpr bool kStartsFromSums = false;  // `start` gets what waits in `sums`, in place of corrections
   static constexpr bool kWindowSums = false;      // it uses the min identity
   static constexpr bool kOwnSchedule = false;     // it has a step_tile instead of a step
+  static constexpr bool kOnShorts = false;        // its input is staged in 16 bits
+  static constexpr bool kMixesPixels = false;     // its steps leave pixels sharing accumulators, until its `separate`
   static constexpr int kMaxBlocks = V::kMaxBlocks;
   static constexpr int tile_pixels(int blocks) { return V::tile_pixels(blocks); }
 };
@@ -88,6 +91,7 @@ ADDERCTL_INLINE void tile(const TileArgs& args, size_t first, Prefetcher& ahead,
       }
     } while (more);
   } while (++run != args.runs_end);
+  if constexpr (Op::kMixesPixels) Op::separate(acc);
 
   if constexpr (kToBytes) {
     Floats y[M][N];

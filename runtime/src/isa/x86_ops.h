@@ -47,11 +47,8 @@ struct MaddProduct : ByteOp<V> {
   struct Split {
     Shorts even, odd;
   };
-  static constexpr int kMaxBlocks = V::kRegisters / 8;
-  static constexpr int tile_pixels(int) { return 4; }
 
   static ADDERCTL_INLINE Split operand(Bytes x) { return {Shorts(Halves(x) & 0xff), Shorts(Halves(x) >> 8)}; }
-  static ADDERCTL_INLINE Split input(const uint8_t* x) { return operand(ByteOp<V>::input(x)); }
   static ADDERCTL_INLINE void add_distances(typename V::Ints& acc, Bytes x, Bytes w) {
     acc += V::multiply_pairs(V::add_pairs(full_distance(x, w)), Shorts{} + 1);
   }
@@ -60,6 +57,22 @@ struct MaddProduct : ByteOp<V> {
   }
   static ADDERCTL_INLINE void step(typename V::Ints& acc, Split x, Split w, int) {
     acc += V::multiply_pairs(x.even, w.even) + V::multiply_pairs(x.odd, w.odd);
+  }
+};
+
+// The same with no splitting in the loop: inputs were staged in 16 bits, and weights widen as they load.
+template <class V>
+struct ShortProduct : ByteOp<V> {
+  using Shorts = typename V::Shorts;
+  static constexpr int kDepthStep = 2;
+  static constexpr int kBlockBytes = V::kBytes / 2;
+  static constexpr bool kOnShorts = true;
+  static constexpr int tile_pixels(int blocks) { return blocks == 1 ? 8 : 6; }
+
+  static ADDERCTL_INLINE Shorts weights(const uint8_t* w) { return V::load_signed_bytes(w); }
+  static ADDERCTL_INLINE void step(typename V::Ints& acc, typename V::Bytes x, Shorts w, int) {
+    Shorts products;  // in assembly, or GCC spills the accumulators
+    __asm__ volatile("vpmaddwd %3, %2, %1\nvpaddd %1, %0, %0" : "+v"(acc), "=v"(products) : "v"(x), "v"(w));
   }
 };
 
