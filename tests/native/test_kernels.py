@@ -14,7 +14,7 @@ CASES = 540  # the extremes, and every mix of reduction, precision, residuals an
 
 def test_every_kernel_set_and_algorithm_matches_the_reference(monkeypatch):
     monkeypatch.delenv("ADDERCTL_KERNEL", raising=False)
-    subprocess.run([*CMAKE, "-S", SOURCES, "-B", BUILD], check=True)
+    subprocess.run([*CMAKE, "-S", SOURCES, "-B", BUILD, "-DADDERCTL_WERROR=ON"], check=True)
     subprocess.run([*CMAKE, "--build", BUILD, "--parallel", "2"], check=True)
     result = subprocess.run([BUILD / "kernel_test", str(CASES)], capture_output=True, text=True, check=False)
     assert result.stdout.strip() == f"0 failures in {CASES} cases on {' '.join(available_kernels())}", result.stderr
