@@ -1,4 +1,4 @@
-// Every kernel set that this processor runs (or the one that ADDERCTL_KERNEL names) against the scalar reference,
+// Every kernel set that this processor runs (or those that ADDERCTL_KERNEL names) against the scalar reference,
 // with every algorithm that accepts a layer.
 //
 //   kernel_test [CASES [FIRST_SEED]]
@@ -24,11 +24,12 @@ void report_crash(int number) {
 }
 
 std::vector<const KernelSet*> kernel_sets() {
-  if (getenv("ADDERCTL_KERNEL")) return {select_kernels()};
   std::vector<const KernelSet*> sets;
-  std::string names = adderctl_kernels();
+  const char* const wanted = getenv("ADDERCTL_KERNEL");
+  std::string names = wanted && *wanted ? wanted : adderctl_kernels();
   for (char* name = strtok(names.data(), " "); name; name = strtok(nullptr, " ")) {
     setenv("ADDERCTL_KERNEL", name, 1);
+    if (!select_kernels()) return {};
     sets.push_back(select_kernels());
   }
   return sets;
@@ -236,7 +237,7 @@ bool check_gate(uint64_t seed, const std::vector<const KernelSet*>& sets) {
 int main(int count, char** arguments) {
   const uint64_t cases = count > 1 ? atoll(arguments[1]) : 1040, first = count > 2 ? atoll(arguments[2]) : 0;
   const std::vector<const KernelSet*> sets = kernel_sets();
-  if (!sets[0]) return !fail(kUnknownKernel);
+  if (sets.empty()) return !fail(kUnknownKernel);
   for (int number : {SIGSEGV, SIGBUS, SIGILL, SIGFPE}) signal(number, report_crash);
   int failures = 0;
   for (uint64_t seed = first; seed < first + cases && failures < 20; ++seed) {

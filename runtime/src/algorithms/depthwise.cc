@@ -1,6 +1,7 @@
 // The common depthwise layers, from bytes to bytes in one pass; isa/depthwise.h has the loop.
 //
-// Strips cover a unit: one pixel or, without a stride, as many neighbouring pixels as fill whole vectors.
+// Strips cover a unit: one pixel or, without a stride, as many neighbouring pixels as fill whole vectors. Where
+// a unit is one pixel of at least a vector, the kernel reads the input where it lies.
 #include "core/staging.h"
 
 namespace adderctl {
@@ -19,12 +20,12 @@ class Depthwise : public OnHeap {
         strip_bytes_(4 * layer.kernels().lanes),
         strip_vectors_(spec_.rows.kernel * ceil_div(spec_.rows.kernel, 4) * 4) {}
 
-  static bool accepts(const LayerSpec& spec, const LayerConstants& constants, const KernelSet&) {
+  static bool accepts(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     const Axis& rows = spec.rows;
-    return spec.has_weights() && spec.is_depthwise() && spec.byte_input && spec.byte_output && !spec.branch &&
-           (rows.kernel == 3 || rows.kernel == 5) && spec.columns.kernel == rows.kernel && rows.stride <= 2 &&
-           rows.dilation == 1 && !constants.weighs_residual(spec, 0) && !constants.weighs_residual(spec, 1) &&
-           constants.keeps_to_int32(spec);
+    return kernels.byte_depthwise_product.run[0][0] && spec.has_weights() && spec.is_depthwise() && spec.byte_input &&
+           spec.byte_output && !spec.branch && (rows.kernel == 3 || rows.kernel == 5) &&
+           spec.columns.kernel == rows.kernel && rows.stride <= 2 && rows.dilation == 1 &&
+           !constants.weighs_residual(spec, 0) && !constants.weighs_residual(spec, 1) && constants.keeps_to_int32(spec);
   }
 
   Error prepare(const LayerConstants& constants) {
@@ -37,13 +38,14 @@ class Depthwise : public OnHeap {
     for (int64_t pixels = 2; pixels <= kMostUnitPixels && spec_.columns.stride == 1; pixels *= 2) {
       if (waste(pixels) < 0.95 * waste(unit_pixels_)) unit_pixels_ = pixels;
     }
+    in_place_ = unit_pixels_ == 1 && channels >= strip_bytes_ && !spec_.narrows();
     const int64_t strips = ceil_div(unit_pixels_ * channels, strip_bytes_);
     if (!weights_.allocate_zeros(strips * strip_vectors_ * strip_bytes_) ||
         !ceilings_.allocate_zeros(strips * strip_bytes_) ||
         !constants_.allocate_zeros(strips * kStripRows * strip_bytes_ * sizeof(float))) {
       return kOutOfMemory;
     }
-    for (int64_t position = 0; position < unit_pixels_ * channels; ++position) pack(position, {spec_, constants});
+    for (int64_t position = 0; position < strips * strip_bytes_; ++position) pack(position, {spec_, constants});
     return nullptr;
   }
 
@@ -60,18 +62,22 @@ class Depthwise : public OnHeap {
 
  private:
   struct Worker {
-    void reserve(Workspace& workspace) { stager.reserve(workspace, plan); }
+    void reserve(Workspace& workspace) {
+      if (!depthwise.in_place_) stager.reserve(workspace, plan);
+    }
     void start() {}
-    void stage(const Band& band, int64_t group) { stager.stage(band, group); }
+    void stage(const Band& band, int64_t group) {
+      if (!depthwise.in_place_) stager.stage(band, group);
+    }
 
     void compute(const Band& band, int64_t, int64_t, int64_t) const {
       const LayerSpec& spec = depthwise.spec_;
       const Finishing& finishing = depthwise.layer_.finishing();
       DepthwiseArgs args;
-      args.staged_row_bytes = stager.pitch() * spec.in_channels;
+      args.padding = depthwise.format_.padding.data();
       args.tap_bytes = spec.columns.dilation * spec.in_channels;
       args.unit_bytes = depthwise.unit_pixels_ * spec.in_channels;
-      args.staged_unit_bytes = args.unit_bytes * spec.columns.stride;
+      args.input_unit_bytes = args.unit_bytes * spec.columns.stride;
       args.rows = band.rows;
       args.output_row_bytes = tensors.out_width * spec.in_channels;
       args.weights = depthwise.weights_.data();
@@ -79,11 +85,31 @@ class Depthwise : public OnHeap {
       args.ceilings = depthwise.ceilings_.data();
       args.shape = finishing.shape();
       args.curve = finishing.args(0).activation;
-      for (int64_t pixel = 0; pixel < band.pixel_count; pixel += band.rows * tensors.out_width) {
-        args.staged = stager.pixels() + stager.windows()[pixel] * spec.in_channels;
+      for (int64_t image = 0; image < band.images; ++image) {
+        const int64_t pixel = image * band.rows * tensors.out_width;
+        depthwise.in_place_ ? point_at_input(args, band.first_image + image, band.first_row)
+                            : point_at_staged(args, pixel);
         args.output = static_cast<uint8_t*>(tensors.output) + (band.first_pixel + pixel) * spec.in_channels;
         depthwise.kernel_.run[spec.rows.kernel == 5][spec.rows.stride - 1](args);
       }
+    }
+
+    void point_at_input(DepthwiseArgs& args, int64_t image, int64_t output_row) const {
+      const LayerSpec& spec = depthwise.spec_;
+      const int64_t row = output_row * spec.rows.stride - spec.rows.padding;
+      const int64_t first = lesser(greater(row, 0), tensors.height);
+      args.top = greater(-row, 0);
+      args.left = spec.columns.padding * spec.in_channels;
+      args.input_rows = tensors.height - first;
+      args.input_row_bytes = tensors.width * spec.in_channels;
+      args.input = static_cast<const uint8_t*>(tensors.input) + (image * tensors.height + first) * args.input_row_bytes;
+    }
+
+    void point_at_staged(DepthwiseArgs& args, int64_t pixel) const {
+      args.top = args.left = 0;
+      args.input_rows = SIZE_MAX;
+      args.input_row_bytes = stager.pitch() * depthwise.spec_.in_channels;
+      args.input = stager.pixels() + stager.windows()[pixel] * depthwise.spec_.in_channels;
     }
 
     const Depthwise& depthwise;
@@ -94,7 +120,9 @@ class Depthwise : public OnHeap {
 
   // Interleaving works within each 16 bytes, so quarter q of a strip holds bytes 4 q to 4 q + 3 of each 16.
   void pack(int64_t position, const ByteWeights& weight) {
-    const int64_t channel = position % spec_.in_channels, strip = position / strip_bytes_, at = position % strip_bytes_;
+    const int64_t strip = position / strip_bytes_, at = position % strip_bytes_;
+    const int64_t first = lesser(strip * strip_bytes_, greater(unit_pixels_ * spec_.in_channels - strip_bytes_, 0));
+    const int64_t channel = (first + at) % spec_.in_channels;
     const int64_t slot = at % 16 / 4 * strip_bytes_ / 4 + at / 16 * 4 + at % 4;
     const int64_t size = spec_.rows.kernel, quads = ceil_div(size, 4);
     uint8_t* const weights = weights_.data() + strip * strip_vectors_ * strip_bytes_ + 4 * slot;
@@ -125,6 +153,7 @@ class Depthwise : public OnHeap {
   const DepthwiseKernel& kernel_;
   const int64_t strip_bytes_, strip_vectors_;  // the second counts vectors of weights
   int64_t unit_pixels_ = 1;
+  bool in_place_ = false;
   StagedFormat format_;
   Buffer weights_, constants_, ceilings_;
 };

@@ -39,7 +39,9 @@ class Depthwise {
  public:
   static void run(const DepthwiseArgs& shared) {
     const DepthwiseArgs args = shared;  // a copy, which no store can alias
-    for (size_t strip = 0, first = 0; first < args.unit_bytes; ++strip, first += V::kBytes) {
+    for (size_t strip = 0; strip * V::kBytes < args.unit_bytes; ++strip) {
+      // The last strip overlaps the one before it, rather than leave the unit.
+      const size_t first = args.unit_bytes < V::kBytes ? 0 : smaller(strip * V::kBytes, args.unit_bytes - V::kBytes);
       Weights weights[kSize][kQuads][4];
       const uint8_t* const packed = args.weights + strip * kSize * kQuads * 4 * V::kBytes;
       ADDERCTL_UNROLL for (int row = 0; row < kSize; ++row) {
@@ -48,18 +50,18 @@ class Depthwise {
         }
       }
       const float* const constants = args.constants + strip * kStripRows * V::kBytes;
-      const uint8_t* source = args.staged + first;
-      for (size_t at = first; at < args.output_row_bytes; at += args.unit_bytes, source += args.staged_unit_bytes) {
+      size_t left = -args.left;  // a position before the input wraps around, to one past its end
+      for (size_t at = first; at < args.output_row_bytes; at += args.unit_bytes, left += args.input_unit_bytes) {
         const size_t bytes = smaller(args.unit_bytes - first, args.output_row_bytes - at);
-        column(args, weights, constants, args.ceilings + first, source, args.output + at, bytes);
+        column(args, weights, constants, args.ceilings + strip * V::kBytes, left, first, args.output + at, bytes);
       }
     }
   }
 
  private:
   // The lane order that this leaves is undone by pack_quarters.
-  static ADDERCTL_INLINE void interleave(const uint8_t* source, size_t distance, int taps, Bytes (&quarters)[4]) {
-    const auto tap = [&](int i) { return i < taps ? load<Bytes>(source + i * distance) : Bytes{}; };
+  static ADDERCTL_INLINE void interleave(const uint8_t* const* sources, int taps, Bytes (&quarters)[4]) {
+    const auto tap = [&](int i) { return i < taps ? load<Bytes>(sources[i]) : Bytes{}; };
     const Bytes a = tap(0), b = tap(1), c = tap(2), d = tap(3);
     const Bytes pairs[] = {V::zip_low(a, b), V::zip_high(a, b)};
     const Bytes others[] = {taps > 2 ? V::zip_low(c, d) : c, taps > 2 ? V::zip_high(c, d) : c};
@@ -79,21 +81,37 @@ class Depthwise {
   }
 
   static ADDERCTL_INLINE void column(const DepthwiseArgs& args, const Weights (&weights)[kSize][kQuads][4],
-                                     const float* constants, const uint8_t* ceilings, const uint8_t* source,
+                                     const float* constants, const uint8_t* ceilings, size_t left, size_t first,
                                      uint8_t* output, size_t bytes) {
     const auto corrections = [&](int i) { return constants + kStripCorrection * V::kBytes + i * V::kLanes; };
+    const auto start = [&](int i) {
+      return Op::kCorrection == Correction::kZero ? Acc{} : Op::start(corrections(i), nullptr);
+    };
     Acc acc[kOpen][4];
-    ADDERCTL_UNROLL for (int i = 0; i < kOpen * 4; ++i) acc[i / 4][i % 4] = Op::start(corrections(i % 4), nullptr);
+    ADDERCTL_UNROLL for (int i = 0; i < kOpen * 4; ++i) acc[i / 4][i % 4] = start(i % 4);
+    // A column of the window that lies in the padding never moves down.
+    const uint8_t *const padding = args.padding + first, *next[kSize];
+    size_t descent[kSize], input_row = -args.top;
+    ADDERCTL_UNROLL for (int i = 0; i < kSize; ++i, left += args.tap_bytes) {
+      next[i] = left < args.input_row_bytes ? args.input + left + first : padding;
+      descent[i] = left < args.input_row_bytes ? args.input_row_bytes : 0;
+    }
     // Moves on by one output row, and reads the last input rows of its window. Those above `top` do not exist.
     const auto advance = [&](int top) __attribute__((always_inline)) {
       ADDERCTL_UNROLL for (int i = 0; i < kOpen * 4; ++i) {
-        acc[i / 4][i % 4] = i / 4 + 1 < kOpen ? acc[i / 4 + 1][i % 4] : Op::start(corrections(i % 4), nullptr);
+        acc[i / 4][i % 4] = i / 4 + 1 < kOpen ? acc[i / 4 + 1][i % 4] : start(i % 4);
       }
       ADDERCTL_UNROLL for (int row = kSize - kStride; row < kSize; ++row) {
         if (row < top) continue;
+        const uint8_t* sources[kSize];
+        if (__builtin_expect(input_row++ < args.input_rows, true)) {
+          ADDERCTL_UNROLL for (int i = 0; i < kSize; ++i) sources[i] = next[i], next[i] += descent[i];
+        } else {
+          ADDERCTL_UNROLL for (int i = 0; i < kSize; ++i) sources[i] = padding;
+        }
         ADDERCTL_UNROLL for (int quad = 0; quad < kQuads; ++quad) {
           Bytes quarters[4];
-          interleave(source + 4 * quad * args.tap_bytes, args.tap_bytes, kSize - 4 * quad, quarters);
+          interleave(sources + 4 * quad, kSize - 4 * quad, quarters);
           ADDERCTL_UNROLL for (int i = 0; i < 4; ++i) {
             const auto x = Op::quads(quarters[i]);
             ADDERCTL_UNROLL for (int open = 0; open < kOpen; ++open) {
@@ -101,7 +119,6 @@ class Depthwise {
             }
           }
         }
-        source += args.staged_row_bytes;
       }
     };
     ADDERCTL_UNROLL for (int early = kOpen - 1; early > 0; --early) advance(early * kStride);

@@ -36,7 +36,7 @@ constexpr Microkernel microkernel() {
 template <class Op>
 constexpr Microkernel byte_microkernel() {
   Microkernel kernel = microkernel<Op>();
-  if constexpr (Op::V::kFinishesTiles) {
+  if constexpr (Op::V::kTuned) {
     kernel.reduce_to_bytes[0] = reduce_to_bytes<Op, 1>;
     kernel.reduce_to_bytes[1] = reduce_to_bytes<Op, 2>;
     kernel.reduce_to_bytes[2] = reduce_to_bytes<Op, 3>;
@@ -88,8 +88,10 @@ constexpr KernelSet make_kernel_set(const char* name) {
   set.table = table_kernel<TableLoop>();
   set.byte_gradient = ByteGradient<ByteProduct>::kernel();
   set.unpacked_adder = Unpacked<V>::kernel();
-  set.byte_depthwise_adder = depthwise_kernel<QuadAdder<ByteProduct>>();
-  set.byte_depthwise_product = depthwise_kernel<QuadProduct<ByteProduct>>();
+  if constexpr (V::kTuned) {
+    set.byte_depthwise_adder = depthwise_kernel<QuadAdder<ByteProduct>>();
+    set.byte_depthwise_product = depthwise_kernel<QuadProduct<ByteProduct>>();
+  }
   set.byte_maximum = byte_maximum<V>;
   set.gate = gate<V>;
   set.stage[kCopyBytes] = stage<V, kCopyBytes>;

@@ -200,10 +200,11 @@ struct TableKernel {
 // The constants of one strip, with a value for each of its bytes. The corrections are int32.
 enum StripRow { kStripCorrection, kStripScale, kStripBias, kStripSlopes, kStripGridScale, kStripGridBias, kStripRows };
 
-// Whole rows of one image.
+// Whole rows of one image. The first window starts `top` rows and `left` bytes outside the input, in the padding.
 struct DepthwiseArgs {
-  const uint8_t* staged;
-  size_t staged_row_bytes, staged_unit_bytes, tap_bytes;
+  const uint8_t* input;
+  size_t top, left, input_rows, input_row_bytes, input_unit_bytes, tap_bytes;
+  const uint8_t* padding;  // one pixel; it is read only where a unit is one too
   uint8_t* output;
   size_t rows, output_row_bytes, unit_bytes;
   const uint8_t* weights;   // [strip][row of the window][quad of columns][quarter][lane][column]
@@ -215,7 +216,7 @@ struct DepthwiseArgs {
 
 struct DepthwiseKernel {
   Correction correction;
-  void (*run[2][2])(const DepthwiseArgs&);  // for 3x3 and 5x5, and by the stride of rows, less one
+  void (*run[2][2])(const DepthwiseArgs&);  // null, or for 3x3 and 5x5, and by the stride of rows, less one
 };
 
 // Where the largest bytes go as they are, for a layer that finishing would not change. If null, they go to `sums`.

@@ -8,7 +8,7 @@ struct Portable : Vectors<16> {
   static constexpr int kRegisters = 16;
   static constexpr int kMaxBlocks = 2;
   static constexpr int tile_pixels(int) { return 4; }
-  static constexpr bool kFinishesTiles = false;
+  static constexpr bool kTuned = false;
 
   template <class T, class Lane>
   static ADDERCTL_INLINE T each(Lane lane) {

@@ -80,7 +80,7 @@ struct Vectors {
   static constexpr bool kCheapParts = false;  // load_part and store_part are single instructions
   static constexpr bool kPairSteps = false;
   static constexpr bool kOnlyModelled = false;
-  static constexpr bool kFinishesTiles = true;  // in registers, which is worth its code
+  static constexpr bool kTuned = true;  // it has the kernels that only save time, which are slow to compile
   // The sparse kernel's tile, and as many steps of it as stay in the first-level cache.
   static constexpr int kSparseVectors = 12;
   static constexpr int kSparseSteps = (24 << 10) / (kSparseVectors * kSize);
