@@ -84,7 +84,7 @@ class Depthwise {
                                      const float* constants, const uint8_t* ceilings, size_t left, size_t first,
                                      uint8_t* output, size_t bytes) {
     const auto corrections = [&](int i) { return constants + kStripCorrection * V::kBytes + i * V::kLanes; };
-    const auto start = [&](int i) {
+    const auto start = [&](int i) __attribute__((always_inline)) {
       return Op::kCorrection == Correction::kZero ? Acc{} : Op::start(corrections(i), nullptr);
     };
     Acc acc[kOpen][4];
@@ -115,7 +115,10 @@ class Depthwise {
           ADDERCTL_UNROLL for (int i = 0; i < 4; ++i) {
             const auto x = Op::quads(quarters[i]);
             ADDERCTL_UNROLL for (int open = 0; open < kOpen; ++open) {
-              if (row >= open * kStride) Op::step(acc[open][i], x, weights[row - open * kStride][quad][i], i);
+              if (row < open * kStride) continue;
+              Acc sum = acc[open][i];  // an array that assembly refers to would stay in memory
+              Op::step(sum, x, weights[row - open * kStride][quad][i], i);
+              acc[open][i] = sum;
             }
           }
         }
