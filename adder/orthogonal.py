@@ -29,7 +29,8 @@ def orthogonal(updates: Sequence[Tensor], sizes: Sequence[float]) -> Iterator[Te
         grams = [_product(wide, wide.mT) for wide in (_widest(blocks[index]) for index in indices)]
         counts = [len(gram) for gram in grams]
         levellers, squares = _levellers(torch.cat(grams))
-        factors.update(zip(indices, zip(levellers.split(counts), squares.split(counts), strict=True), strict=True))
+        parts = torch.split(levellers, counts), torch.split(squares, counts)
+        factors.update(zip(indices, zip(*parts, strict=True), strict=True))
     for index, (update, block, size) in enumerate(zip(updates, blocks, sizes, strict=True)):
         leveller, square = factors[index]
         leveller = (leveller * (size * update.numel() ** 0.5 * square.sum().clamp(min=1e-24).rsqrt())).to(block.dtype)
@@ -58,7 +59,8 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
 def _levellers(grams: Tensor) -> tuple[Tensor, Tensor]:
     """The matrices that level the blocks, and the squared norms that they give."""
     # The rounds multiply an error by 200,000, and a program may have asked for float32 products of 8 or 11 bits.
-    whole_floats = grams.is_mps or (grams.is_cpu and torch.backends.mkldnn.matmul.fp32_precision in ("none", "ieee"))
+    cpu_precision = torch.backends.mkldnn.matmul.fp32_precision  # type: ignore[attr-defined]
+    whole_floats = grams.is_mps or (grams.is_cpu and cpu_precision in ("none", "ieee"))
     grams = grams if whole_floats else grams.double()
     squares = grams.diagonal(dim1=1, dim2=2).sum(1).clamp(min=1e-24).view(-1, 1, 1)
     grams, levellers = grams / squares, None
