@@ -39,7 +39,7 @@ def sample_patches(padded: Tensor, kernel: Sequence[int], stride: Sequence[int],
 def round_to_levels(patches: Tensor, weights: Tensor, top: int) -> tuple[tuple[int, ...], Tensor]:
     """The levels, and each weight's own, for `weights` [outputs, inputs of a group] that read `patches`."""
     weights = weights.detach().float().cpu().clamp(0, top)
-    used = [int(code) for code in weights.round().unique()]
+    used = [int(code) for code in torch.unique(weights.round())]
     if len(inner := [code for code in used if 0 < code < top]) <= WEIGHT_LEVELS - 2:  # as in a converted layer
         return (0, *(inner * 2 or [0, top])[:2], top), weights.round()
 
@@ -47,7 +47,7 @@ def round_to_levels(patches: Tensor, weights: Tensor, top: int) -> tuple[tuple[i
     codes = patches.round().clamp(0, top)
     shares = torch.zeros(top + 1, codes.shape[1]).scatter_add_(0, codes.long(), torch.ones_like(codes)).T / len(codes)
     # From here each input has a row, which holds the weights of all outputs that read it.
-    by_input = weights.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    by_input = torch.unflatten(weights, 0, (groups, -1)).transpose(1, 2).flatten(0, 1)
     levels = _best_levels(shares, by_input, top)
     parts = zip(patches.chunk(groups, 1), shares.chunk(groups), by_input.chunk(groups), strict=True)
     indices = torch.cat([_round_group(*part, levels).T for part in parts])
@@ -58,7 +58,7 @@ def _covariances(shares: Tensor, left: Tensor, right: Tensor) -> Tensor:
     """Of `min(x, left[i])` and `min(x, right[j])`, as [inputs, i, j]. `shares` is each input's histogram."""
     x = torch.arange(shares.shape[1])[:, None]
     a, b = torch.minimum(x, left), torch.minimum(x, right)
-    products = (shares @ (a[:, :, None] * b[:, None]).flatten(1)).unflatten(1, (len(left), len(right)))
+    products = (shares @ (a[:, :, None] * b[:, None]).flatten(1)).view(-1, len(left), len(right))
     return products - (shares @ a)[:, :, None] * (shares @ b)[:, None]
 
 
@@ -92,7 +92,7 @@ def _round_group(patches: Tensor, shares: Tensor, weights: Tensor, levels: Tenso
     slopes = (among_levels[:, :, -1] / variance).cummax(1).values + 1e-3 * levels / top
 
     indices = []
-    for part in torch.arange(len(weights)).split(FEEDBACK_INPUTS):
+    for part in torch.split(torch.arange(len(weights)), FEEDBACK_INPUTS):
         centred = codes[:, part] - codes[:, part].mean(0)
         covariance = centred.T @ centred / len(codes)
         covariance = torch.lerp(covariance, covariance.diagonal().diag(), caution)
@@ -111,7 +111,7 @@ def _descend(patches: Tensor, weights: Tensor, levels: Tensor, indices: Tensor, 
     missed = (_distances(codes, levels[indices]) - _distances(patches, weights)) / 2
     missed -= missed.mean(0)
     one_hot = np.eye(WEIGHT_LEVELS, dtype=np.float32)[:, 1:]  # level 0 has no term
-    for _, block in itertools.product(range(PASSES), torch.arange(len(weights)).split(BLOCK)):
+    for _, block in itertools.product(range(PASSES), torch.split(torch.arange(len(weights)), BLOCK)):
         terms = torch.minimum(codes[:, block, None], levels[1:]).flatten(1)
         terms -= terms.mean(0)
         gram, pull = (terms.T @ terms / len(terms)).numpy(), (terms.T @ missed / len(terms)).numpy()

@@ -12,7 +12,7 @@ import onnx_ir as ir
 from adder_export.expectations import implied_range
 from adder_export.graph import is_standard, layer_of, layers, operands
 from adder_export.grids import TOP_CODE, Range
-from adder_export.layer import NO_CLAMP, Array, Layer
+from adder_export.layer import NO_CLAMP, Affine, Array, Layer
 from adder_export.running import open_session, run, run_layer
 from adder_export.steps import Activate, Move, find_steps
 from adder_runtime.errors import InputError
@@ -55,13 +55,14 @@ class Calibration:
     def __init__(self, model: ir.Model, batches: Iterable[Batch]) -> None:
         graph = self.graph = model.graph
         self.ranges: dict[ir.Value, Range] = {}
+        self.pixel_grids: dict[ir.Value, Affine] = {}  # of pictures, whose values were bytes to begin with
         self._sampled = {node: operands(node)[0] for node, layer in layers(graph) if layer.has_learned_weights}
         share = KEPT_BYTES // len(set(self._sampled.values()))
         self._samples = {value: Reservoir[Array](share) for value in self._sampled.values()}
         touched = [value for node, _ in layers(graph) for value in (*operands(node), *node.outputs)]
         self.steps = find_steps(graph)
         touched += [value for step in self.steps.values() for value in (*step.inputs, *step.outputs)]
-        watched = [value for value in dict.fromkeys(touched) if value.dtype == ir.DataType.FLOAT]
+        watched = [value for value in dict.fromkeys(touched) if value.dtype != ir.DataType.UINT8]
         session = open_session(model, watched)
 
         self.offered = self.count = 0  # with copies, and without
@@ -158,7 +159,10 @@ class Calibration:
         for value, seen in self.ranges.items():
             layer, step = _source_layer(value), self.steps.get(value.producer())  # type: ignore[arg-type]
             if pixels := self._pixel_range(value, layer, info):
-                self.ranges[value] = seen | pixels
+                self.ranges[value] = both = seen | pixels
+                if (both.span < 1.001 * pixels.span).all():
+                    grid = Affine(pixels.span / TOP_CODE, pixels.low)
+                    self.pixel_grids[value] = layer.output if layer else grid
                 continue
             if isinstance(step, Activate):
                 implied = implied_range(_source_layer(step.inputs[0]), step.activation)

@@ -64,8 +64,10 @@ class GridChooser:
     """A weighted layer dictates the form of its input's grid. Scaling and moving leave codes as they are, so where
     they come between, the wish is handed back through them, and the layer before writes the right codes at once."""
 
-    def __init__(self, graph: ir.Graph, steps: Steps, ranges: Mapping[ir.Value, Range]) -> None:
-        self.steps, self.ranges = steps, ranges
+    def __init__(
+        self, graph: ir.Graph, steps: Steps, ranges: Mapping[ir.Value, Range], pixel_grids: Mapping[ir.Value, Affine]
+    ) -> None:
+        self.steps, self.ranges, self.pixel_grids = steps, ranges, pixel_grids
         self.gates = {step.inputs[1]: step for step in steps.values() if isinstance(step, Gate)}
         self.grids: dict[ir.Value, Affine] = {}
         for value in reversed(
@@ -76,11 +78,10 @@ class GridChooser:
 
     def _choose(self, value: ir.Value) -> Affine:
         readers = [layer for node, index in value.uses() if index == 0 and (layer := layer_of(node))]
-        source = layer_of(value.producer())
         if value in self.gates:
             return self._for_gate(self.gates[value], self.ranges[value])
-        if source and source.byte_input and all(layer.kind is not Kind.ADDER for layer in readers):
-            return source.output  # pixels, which are codes already
+        if value in self.pixel_grids and all(layer.kind is not Kind.ADDER for layer in readers):
+            return self.pixel_grids[value]
         if not any(layer.has_learned_weights or _pads(layer) for layer in readers):
             for grid in self._wishes(value):
                 if self._suits(value, grid):
@@ -98,14 +99,19 @@ class GridChooser:
                 widths = [len(self.ranges[x].low) for x in step.inputs]
                 numbers = np.split(np.arange(sum(widths)), np.cumsum(widths)[:-1])
                 (sources,) = step.sources(numbers)
-                yield wanted.take((np.argsort(sources.ravel()) // sources.shape[1])[numbers[index]])
+                if sources.size == sum(widths):
+                    yield wanted.take((np.argsort(sources.ravel()) // sources.shape[1])[numbers[index]])
 
     def _suits(self, value: ir.Value, grid: Affine) -> bool:
         source = layer_of(value.producer()) if value.index() == 0 else None
         if source and len(open_ends(source, grid)) > source.can_activate:
             return False
-        span = self.ranges[value].span
-        return len(value.uses()) == 1 or bool(FEWEST_CODES * np.linalg.norm(grid.scale) <= np.linalg.norm(span))
+        if len(value.uses()) == 1:
+            return True
+        seen = self.ranges[value]  # the other readers need all of it, and finely enough
+        codes = seen.then(grid.inverse())
+        covers = codes.low.min() >= -1 and codes.high.max() <= TOP_CODE + 1
+        return bool(covers and FEWEST_CODES * np.linalg.norm(grid.scale) <= np.linalg.norm(seen.span))
 
     def _own(self, value: ir.Value, readers: list[Layer]) -> Affine:
         """One grid for each group of channels that an adder layer sums over. A convolution can take one for each

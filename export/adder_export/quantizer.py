@@ -92,7 +92,7 @@ def quantize(
     for node, levels in pinned.items():
         _skip_clip(node, levels, calibration)
     remove_unused(model)
-    grids = GridChooser(model.graph, calibration.steps, calibration.ranges).grids
+    grids = GridChooser(model.graph, calibration.steps, calibration.ranges, calibration.pixel_grids).grids
 
     def fitter(node: ir.Node) -> LayerFitter:
         return LayerFitter(

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -43,7 +44,10 @@ class Move(Step):
         joined = np.concatenate(by_input)
         if shuffle := Shuffle.of(self.nodes[0]):
             return [shuffle.sources(joined)]
-        return np.split(joined[:, None], np.cumsum([dimensions(value)[3] for value in self.outputs[:-1]], dtype=int))  # type: ignore[arg-type]
+        if channels := _sliced_channels(self.nodes[0]):
+            return [joined[channels, None]]
+        widths: list[Any] = [dimensions(value)[3] for value in self.outputs]
+        return np.split(joined[:, None], np.cumsum(widths)[:-1])
 
 
 Steps = Mapping[ir.Node, Step]  # each by its last node
@@ -88,12 +92,21 @@ def _move(node: ir.Node) -> Move | None:
         moves = attribute(node, "mode", "nearest") in ("nearest", "linear") and shapes[0][3] == shapes[1][3]
     elif is_standard(node, "Slice"):
         axes = constant_of((*node.inputs, None)[3])
-        moves = axes is not None and set(axes.tolist()) <= {1, 2}
+        moves = axes is not None and (set(axes.tolist()) <= {1, 2} or _sliced_channels(node) is not None)
     elif is_standard(node, "Pad"):
         moves = attribute(node, "mode", "constant") != "constant" and shapes[0][3] == shapes[1][3]
     else:
         moves = Shuffle.of(node) is not None
     return Move((node,), tuple(inputs)) if moves else None
+
+
+def _sliced_channels(node: ir.Node) -> slice | None:
+    if not is_standard(node, "Slice"):
+        return None
+    match [array if (array := constant_of(value)) is None else array.tolist() for value in node.inputs[1:]]:
+        case [[start], [end], [3], [step]]:
+            return slice(start, end, step)
+    return None
 
 
 def byte_tensors(graph: ir.Graph, steps: Steps, float_layers: Collection[ir.Node]) -> set[ir.Value]:

@@ -45,12 +45,12 @@ def test_a_sequence_classifier_is_one_node_for_each_layer_at_any_length(tmp_path
 
 def test_sequences_with_time_first_are_cropped_joined_and_enlarged_on_bytes(tmp_path):
     def forward(p, x):
-        y = p.a(x.transpose(1, 2))[..., :-2]
+        y = p.a(x.transpose(1, 2))[:, 2:, :-2]
         z = p.b(torch.cat([functional.interpolate(y, scale_factor=2), p.up(y)], 1))
         return p.c(z), p.head(z.amax(-1)), p.flat(z.flatten(1))
 
     up = row(8, 4, 4, nn.ConvTranspose1d, stride=2, padding=1)
-    parts = {"a": row(3, 8, 3, padding=2), "b": row(12, 8, 3), "c": nn.Conv1d(8, 2, 1)}
+    parts = {"a": row(3, 10, 3, padding=2), "b": row(12, 8, 3), "c": nn.Conv1d(8, 2, 1)}
     model = Graph(forward, up=up, head=nn.Linear(8, 3), flat=nn.Linear(8 * 38, 3), **parts)
     _, target, _ = check_pipeline(model, tmp_path, torch.randn(32, 20, 3), tolerance=0.08)
     assert not in_float(target) and operators(target).count("Transpose") == 1

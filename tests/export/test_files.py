@@ -107,6 +107,15 @@ def test_an_export_for_apps_takes_pixels_and_needs_the_library(model, tmp_path):
             onnxruntime.InferenceSession(path)
 
 
+def test_a_normalised_picture_goes_back_to_its_own_bytes(tmp_path):
+    preprocess = Preprocess((0.4, 0.5, 0.6), (0.2, 0.3, 0.25), (8, 8))
+    model = nn.Conv2d(3, 3, 1, bias=False)
+    nn.init.dirac_(model.weight)
+    source = adder_export.export(model, X, tmp_path / "float.onnx", preprocess=preprocess).path
+    x = preprocess.normalize(np.random.default_rng(0).integers(0, 256, (16, 8, 8, 3), np.uint8))
+    assert abs(Session(adder_export.quantize(source, [x], tmp_path / "int8.onnx").path).run(x) - x).max() < 1e-5
+
+
 def test_an_export_that_differs_from_pytorch_is_not_written(files, tmp_path):
     class TwoFaced(nn.Module):
         def forward(self, x):

@@ -97,6 +97,15 @@ def test_a_convolution_keeps_small_channels_beside_large_ones(tmp_path):
     assert all(layer.quantized for layer in report.layers) and len(operators(target)) == 4
 
 
+def test_one_reader_never_narrows_a_tensor_for_the_others(tmp_path):
+    def forward(p, x):
+        y = p.first(x)
+        return p.pooled(functional.max_pool2d(functional.interpolate(y, scale_factor=2), 16)), p.sum(p.other(x) + y)
+
+    model = Graph(forward, first=conv(3, 8), other=conv(3, 8), pooled=nn.Conv2d(8, 4, 1), sum=conv(8, 4))
+    check_pipeline(model, tmp_path, X)
+
+
 def inverted_residual():
     branch = nn.Sequential(conv(16, 48), nn.ReLU6(), conv(48, 48, 3, groups=48), nn.ReLU6(), conv(48, 16))
     return Graph(lambda p, x: x + p.branch(x), branch=branch)

@@ -83,7 +83,7 @@ def _skip_expansion(node: ir.Node) -> None:
 
 
 def clamp(layout: Layout, node: ir.Node) -> Lowered:
-    x, *given = [*node.inputs[:1], *[None] * (node.op_type == "Min"), *node.inputs[1:]]
+    x, given = node.inputs[0], [None, *node.inputs[1:]] if node.op_type == "Min" else list(node.inputs[1:])
     bounds = [0.0 if node.op_type == "Relu" else -math.inf, math.inf]
     if x is None or len(given) > (1 if node.op_type == "Max" else 2):
         return None

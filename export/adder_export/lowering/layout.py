@@ -95,6 +95,8 @@ class Layout:
                 value = operands(node)[0]
             return self.build.reshape(value, 1, 1, channels, batch=batch)
         node = value.producer()
+        if node and is_standard(node, "Unsqueeze") and same_shape(image_shape(operands(node)[0]), shape):
+            return self.channels_last(operands(node)[0])
         if node and is_standard(node, "Transpose") and tuple(attribute(node, "perm", ())) == (0, 2, 1):
             return self.build.op("Unsqueeze", operands(node)[0], self.build.constant([1], np.int64), shape=shape)
         if len(dimensions(value)) == 3:

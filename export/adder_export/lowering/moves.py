@@ -22,7 +22,7 @@ def reshape(layout: Layout, node: ir.Node) -> Lowered:
     if same_shape(image_shape(x), shape) and x not in layout.flattened:
         if x in layout.padded:
             layout.padded[result] = layout.padded[x]
-        return source and [source]
+        return [source] if source else None
     if source is None:
         return None
     sizes = dimensions(source)[1:]
@@ -79,7 +79,7 @@ def resize(layout: Layout, node: ir.Node) -> Lowered:
     if attribute(node, "mode", "nearest") not in ("nearest", "linear") or attribute(node, "antialias"):
         raise Declined("only nearest and linear resizing, without antialiasing, work channels last")
 
-    def turned(by_axis: ir.Value, dtype: type[np.generic]) -> ir.Value:
+    def turned(by_axis: ir.Value, dtype: type) -> ir.Value:
         rank = len(dimensions(x))
         order = np.take(as_planes(range(rank), rank), TO_CHANNELS_LAST)  # a sequence's one row comes after its axes
         if (numbers := constant_of(by_axis)) is not None:
