@@ -49,7 +49,7 @@ class Table : public OnHeap {
     return Coding(spec, constants, kernels.table).burst_steps >= 2;
   }
 
-  // By vector instructions for one output pixel.
+  // By vector instructions for one output pixel, with factors fitted to timings on AMD Zen 5.
   static bool beats_direct_loop(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     const Coding coding(spec, constants, kernels.table);
     const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
@@ -57,7 +57,8 @@ class Table : public OnHeap {
     const int64_t staged_pixels =
         lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
     const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
-    const double epilogue = kernels.table.interleaved ? 0 : 12, build = 4 + coding.table_inputs;
+    const double epilogue = kernels.table.interleaved ? 0 : 12;
+    const double build = (4 + coding.table_inputs) * (kernels.table.interleaved ? 1 : 1.7);
     const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
     return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
   }

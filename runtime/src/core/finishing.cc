@@ -5,10 +5,13 @@ namespace adderctl {
 Error Finishing::prepare(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
   spec_ = &spec;
   kernels_ = &kernels;
-  const size_t bytes = kCoefficientCount * spec.out_channels * sizeof(float);
+  for (int i = 0; i < 2; ++i) reads_residual_[i] = constants.weighs_residual(spec, i);
+  if (reads_residual_[0]) last_row_ = kFirstWeight;
+  if (reads_residual_[1]) last_row_ = kSecondWeight;
+  if (spec.branch || spec.activation != Activation::kNone) last_row_ = kBranchBias;
+  const size_t bytes = (last_row_ + 1) * spec.out_channels * sizeof(float);
   if (!coefficients_.allocate_zeros(bytes + kCacheLine)) return kOutOfMemory;
   memcpy(coefficients_.data(), constants.coefficients, bytes);
-  for (int i = 0; i < 2; ++i) reads_residual_[i] = constants.weighs_residual(spec, i);
   suits_tiles_ = spec.byte_input && spec.byte_output && !spec.branch && constants.keeps_to_int32(spec);
   changes_nothing_ = suits_tiles_ && !reads_residual_[0] && !reads_residual_[1] && spec.activation == Activation::kNone;
   for (int64_t i = 0; i < spec.out_channels; ++i)

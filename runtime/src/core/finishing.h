@@ -31,12 +31,13 @@ class Finishing {
 
  private:
   const float* coefficient(Coefficient row, int64_t channel) const {
-    return coefficients_.data<float>() + row * spec_->out_channels + channel;
+    return coefficients_.data<float>() + lesser(row, last_row_) * spec_->out_channels + channel;
   }
 
   const LayerSpec* spec_ = nullptr;
   const KernelSet* kernels_ = nullptr;
   Buffer coefficients_, activation_;
+  Coefficient last_row_ = kBias;  // the layer never uses later ones, so they are not kept
   Shape shape_ = kStraight;
   bool reads_residual_[2] = {}, suits_tiles_ = false, changes_nothing_ = false;
 };
