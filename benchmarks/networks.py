@@ -73,17 +73,15 @@ class Inverted(nn.Module):
         depthwise = [nn.Conv2d(wide, wide, 3, stride, 1, groups=wide), nn.BatchNorm2d(wide), activation()]
         self.branch = nn.Sequential(*expand, *depthwise, layer(wide, outputs, 1), nn.BatchNorm2d(outputs))
         self.adds = stride == 1 and inputs == outputs
+        # Untrained, so deep a network would magnify rounding errors until the quantizer left layers in float.
+        *inner, last = (module for module in self.branch if isinstance(module, nn.BatchNorm2d))
+        for norm in inner:
+            nn.init.constant_(norm.bias, 2)
+        nn.init.constant_(last.weight, 0.1 if self.adds else 1)
 
     def forward(self, x: Tensor) -> Tensor:
         y: Tensor = self.branch(x)
         return x + y if self.adds else y
-
-
-def signs(inputs: int, outputs: int, kernel: int) -> nn.Module:
-    """An adder layer as conversion leaves it: each weight lies below or above all of its inputs."""
-    layer = AdderConv2d(inputs, outputs, kernel)
-    layer.weight.data = 8 * layer.weight.data.sign()
-    return layer
 
 
 def inverted(layer: Factory, activation: Factory = nn.ReLU) -> nn.Module:
@@ -107,7 +105,7 @@ NETWORKS = {
     "odd-resnet": Network(partial(resnet, (24, 40, 72), 2), (3, 48, 80)),
     "odd-plain": Network(plain, (3, 40, 60)),
     "separable": Network(separable, (3, 160, 224)),
-    "inverted": Network(partial(inverted, signs), (3, 128, 128)),
+    "inverted": Network(partial(inverted, AdderConv2d), (3, 128, 128)),
     "inverted-conv": Network(partial(inverted, nn.Conv2d), (3, 128, 128)),
     "inverted-hardswish": Network(partial(inverted, nn.Conv2d, nn.Hardswish), (3, 128, 128)),
     "inverted-silu": Network(partial(inverted, nn.Conv2d, nn.SiLU), (3, 128, 128)),
