@@ -55,6 +55,7 @@ class Calibration:
     def __init__(self, model: ir.Model, batches: Iterable[Batch]) -> None:
         graph = self.graph = model.graph
         self.ranges: dict[ir.Value, Range] = {}
+        self.output_pixels: dict[ir.Node, int] = {}  # of one sample
         self.pixel_grids: dict[ir.Value, Affine] = {}  # of pictures, whose values were bytes to begin with
         self._sampled = {node: operands(node)[0] for node, layer in layers(graph) if layer.has_learned_weights}
         share = KEPT_BYTES // len(set(self._sampled.values()))
@@ -131,6 +132,8 @@ class Calibration:
         if not np.isfinite([seen.low, seen.high]).all():
             raise InputError("the calibration samples give NaN or infinity inside the model")
         self.ranges[value] = seen | self.ranges.get(value, seen)
+        if (source := value.producer()) is not None:
+            self.output_pixels[source] = array.size // array.shape[-1]
         if value in self._samples:
             self._samples[value].offer(array, array.nbytes)
 

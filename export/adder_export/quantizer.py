@@ -28,6 +28,7 @@ from adder_runtime.ready import resolve_model
 RUINED_AT_8_BITS = 0.15
 RUINED_BELOW_8_BITS = 0.5
 COLLAPSED = 0.7
+SLIVER = 0.015
 
 Fits = dict[ir.Node, Fit]
 
@@ -106,6 +107,8 @@ def quantize(
 
     fixed = {node: fitter(node).as_trained(levels) for node, levels in pinned.items()}
     fits = {node: fit(node, precision) for node in shallow if node not in pinned}
+    if precision.four_levels:
+        fits |= {node: fit(node, Precision()) for node in _cheap_to_mend(fits, calibration.output_pixels)}
     for free in _retreats(fits, fit):
         if not (chosen := free | fixed):
             continue
@@ -189,6 +192,18 @@ def _clips_to(layer: Layer, levels: Levels) -> bool:
 
 def _is_ruined(fit: Fit) -> bool:
     return not fit.error <= (RUINED_AT_8_BITS if fit.precision == Precision() else RUINED_BELOW_8_BITS)
+
+
+def _cheap_to_mend(fits: Fits, pixels: dict[ir.Node, int]) -> Iterator[ir.Node]:
+    """Layers with more than the usual error, which together hold only a sliver of the weights and of the work."""
+    sizes = {node: fit.sums.depth * fit.sums.out_channels for node, fit in fits.items() if fit.precision.four_levels}
+    weights, work = sum(sizes.values()), sum(size * pixels[node] for node, size in sizes.items())
+    costs = {node: size * max(1 / weights, pixels[node] / work) for node, size in sizes.items()}
+    usual, spent = np.median([fits[node].error for node in sizes] or [0]), 0.0
+    for node in sorted(sizes, key=lambda node: -(fits[node].error ** 2) / costs[node]):
+        if fits[node].error > usual and spent + costs[node] <= SLIVER:
+            spent += costs[node]
+            yield node
 
 
 def _retreats(fits: Fits, refit: Callable[[ir.Node, Precision], Fit]) -> Iterator[Fits]:

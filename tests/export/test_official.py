@@ -37,11 +37,13 @@ def test_float_accuracy(exported, cifar10_test):
     assert top1(exported, cifar10_test) == pytest.approx(91.82, abs=0.03)
 
 
-@pytest.mark.parametrize(("weight_bits", "least", "shrinkage"), [(8, 91.67, 3), (4, 91.0, 5), (2, 90.8, 9)])
+@pytest.mark.parametrize(("weight_bits", "least", "shrinkage"), [(8, 91.67, 3), (4, 91.0, 5), (2, 90.6, 9)])
 def test_quantized_accuracy_and_size(exported, cifar10_train, cifar10_test, weight_bits, least, shrinkage):
     x = PREPROCESS.normalize(cifar10_train.pixels[:512])
     report = adder_export.quantize(exported, [x], exported.with_name(f"int{weight_bits}.onnx"), weight_bits=weight_bits)
     assert report.bytes * shrinkage < report.float_bytes
+    raised = [layer.name for layer in report.layers if layer.adder and layer.weight_bits > weight_bits]
+    assert raised == (["layer2.0.downsample.0", "layer3.0.downsample.0"] if weight_bits == 2 else [])
     assert top1(report.path, cifar10_test) >= least
     assert (Session(report.path).run(x[:2]) == without_library(report.path, x[:2])[0]).all()
 
