@@ -66,7 +66,7 @@ def main(
     threads: Annotated[list[int] | None, typer.Option(help="One, and all of the board's, if not given")] = None,
     seconds: Annotated[float, typer.Option(help="For each contender")] = 2,
 ) -> None:
-    names, precisions = names or SUITE, precision or ["float", "int8"]
+    names, precisions = names or SUITE, precision or ["float", "int8", "2-bit"]
     if unknown := set(names) - set(CASES):
         raise typer.BadParameter(f"{', '.join(unknown)} is not one of {', '.join(CASES)}")
     try:

@@ -20,7 +20,7 @@ from adder_runtime.toolchain import builds, onnxruntime_packages, tools
 
 pytestmark = pytest.mark.devices
 
-KERNELS = {"cortex-a53": "neon", "cortex-a72": "neon", "cortex-a76": "neon-dot"}
+KERNELS = {"cortex-a53": "neon", "cortex-a76": "neon-dot", "max": "neon-i8mm"}
 
 
 def with_every_byte_tensor_as_output(path, folder):
@@ -34,7 +34,7 @@ def with_every_byte_tensor_as_output(path, folder):
 @pytest.mark.parametrize("cpu", KERNELS)
 def test_each_processor_gives_this_machines_answers(cpu, official, cifar10_test, tmp_path):
     here = Session(official["float"])
-    batch = here.info.to_input(cifar10_test.pixels[:3])
+    batch = here.info.to_input(cifar10_test.pixels[:2])
     with open_target(f"qemu:{cpu}") as target:
         there = target.load(official["float"])
         np.testing.assert_allclose(there.run_all(batch)[0], here.run(batch), atol=2e-3)

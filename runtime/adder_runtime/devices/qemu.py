@@ -14,8 +14,8 @@ from adder_runtime.progress import Progress
 from adder_runtime.session import Session
 from adder_runtime.toolchain import get_toolkit, tools
 
-# The part number that each core shows in /proc/cpuinfo.
-CPUS = {"cortex-a53": 0xD03, "cortex-a72": 0xD08, "cortex-a76": 0xD0B, "neoverse-n1": 0xD0C}
+# The part number that each core shows in /proc/cpuinfo. "max" has every extension, and passes for a recent phone's.
+CPUS = {"cortex-a53": 0xD03, "cortex-a72": 0xD08, "cortex-a76": 0xD0B, "neoverse-n1": 0xD0C, "max": 0xD47}
 
 
 class QemuTarget(Target):
