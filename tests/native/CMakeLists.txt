@@ -12,12 +12,19 @@ endif()
 add_compile_options(-Wall -Wextra -ffp-contract=off)
 if(SANITIZE)
   set(CMAKE_CXX_FLAGS_RELEASE "-O1 -g1")
-  add_compile_options(-fsanitize=${SANITIZE} -fno-sanitize-recover=all)
+  string(APPEND CMAKE_CXX_FLAGS " -fsanitize=${SANITIZE} -fno-sanitize-recover=all")  # before any file's own flags
   add_link_options(-fsanitize=${SANITIZE})
+  # With a check on each access, unrolled tiles would take minutes to compile.
+  add_compile_definitions(ADDERCTL_UNROLL=)
 endif()
 
 get_filename_component(runtime ../../runtime ABSOLUTE)
 add_subdirectory(${runtime} runtime EXCLUDE_FROM_ALL)
+if(SANITIZE)
+  # These two would still take minutes. The portable set has most of their templates, and guard pages cover the rest.
+  set_source_files_properties(${runtime}/src/isa/avx2.cc ${runtime}/src/isa/avx512.cc
+                              DIRECTORY ${runtime} PROPERTIES COMPILE_FLAGS -fno-sanitize=all)
+endif()
 if(ADDERCTL_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -9,7 +9,9 @@
 #include <string.h>
 
 #define ADDERCTL_INLINE inline __attribute__((always_inline))
+#ifndef ADDERCTL_UNROLL
 #define ADDERCTL_UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace adderctl {
 namespace {
