@@ -94,6 +94,7 @@ def _match(model: nn.Module, weights: Weights) -> tuple[Weights, list[str]]:
     wanted = model.state_dict()
     if weights.keys() == wanted.keys():
         return weights, []
+    weights = {key: tensor for key, tensor in weights.items() if key != "n_averaged"}  # an AveragedModel's count
     saved = {_WRAPPERS.sub("", key): key for key in weights}
     if all(key.startswith("model.") for key in saved) and not all(key.startswith("model.") for key in wanted):
         saved = {key.removeprefix("model."): original for key, original in saved.items()}  # Lightning's habit

@@ -18,7 +18,7 @@ from adder.conversion.samples import Samples
 from adder.conversion.survey import poor_trades, survey
 
 FEWEST_SAMPLES = 256  # for each layer, so that a few large pictures do not decide it
-KEPT_BYTES = 3 * 2**28  # of activations; a batch beyond that starts again from the input
+KEPT_BYTES = 2**29  # of activations; a batch beyond that starts again from the input
 
 
 @torch.no_grad()

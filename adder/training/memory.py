@@ -4,7 +4,7 @@ import ctypes
 import platform
 
 _TRIM_THRESHOLD, _MMAP_THRESHOLD = -1, -3  # mallopt's parameters
-LARGEST_KEPT, MOST_KEPT = 2**27, 2**29
+LARGEST_KEPT, MOST_KEPT = 2**26, 2**28
 
 
 def reuse_freed_memory() -> None:

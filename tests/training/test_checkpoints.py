@@ -48,6 +48,7 @@ HABITS = {
     "bare": lambda model: model.state_dict(),
     "parallel": lambda model: prefixed("module.", model),
     "compiled and parallel": lambda model: prefixed("_orig_mod.module.", model),
+    "averaged": lambda model: torch.optim.swa_utils.AveragedModel(model).state_dict(),
     "lightning": lambda model: {"state_dict": prefixed("model.", model)},
     "beside a namespace and numpy": lambda model: {"state_dict": model.state_dict(), **EXTRAS},
     "beside an average": lambda model: {"ema": {"w": torch.ones(2, 2)}, "model": model.state_dict()},
