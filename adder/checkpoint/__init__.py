@@ -3,6 +3,7 @@
 import io
 import json
 from collections.abc import Mapping
+from contextlib import nullcontext
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
@@ -12,6 +13,7 @@ from torch import nn
 
 from adder.checkpoint.reading import find_weights, read_file
 from adder.checkpoint.weights import Weights, registry_match, restore
+from adder.conversion import as_in_format_1
 from adder.conversion.modules import is_converted
 from adder.low_bit import set_levels
 from adder.models import ARCHITECTURES, LayerKind
@@ -120,7 +122,8 @@ def _load_ours(content: Mapping[str, Any], path: StrPath, arch: str | None, shor
             raise InputError(f"{path} holds a {stored.arch} with {stored.shortcut} shortcuts: leave out other names")
         # The counts come from the weights, whose size is bounded, and not from the description.
         described = Network(arch or stored.arch, stored.layer, stored.shortcut)
-        network, model = restore(described, find_weights(content, path), str(path))
+        with as_in_format_1() if content[_VERSION_KEY] == 1 else nullcontext():
+            network, model = restore(described, find_weights(content, path), str(path))
         if is_factory(network.arch):  # the code that is named now may not be the code that was trained
             check_weights(model, str(path))
         if levels := dict(content.get("levels", {})):  # format 1 kept them beside the state dict

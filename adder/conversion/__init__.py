@@ -2,7 +2,9 @@
 
 import sys
 from collections import Counter
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
 from typing import Any, TypeVar
 
@@ -31,6 +33,7 @@ from adder.modes import unwrapped
 __all__ = ["Conversion", "FeatureNorm", "Normalised", "convert"]
 
 Model = TypeVar("Model", bound=nn.Module)
+_converted_kinds: ContextVar[tuple[type[nn.Module], ...]] = ContextVar("converted_kinds", default=CONVERTIBLE)
 
 
 def _print_report(conversion: Conversion) -> None:
@@ -145,8 +148,18 @@ def _restore(model: Model, state: Mapping[str, Tensor], eta: float | None) -> Mo
     return model
 
 
+@contextmanager
+def as_in_format_1() -> Iterator[None]:
+    """A factory that calls `convert` then builds what it did for a checkpoint of that format: 1-D layers are left."""
+    token = _converted_kinds.set((nn.Conv2d, nn.Linear))
+    try:
+        yield
+    finally:
+        _converted_kinds.reset(token)
+
+
 def _obstacle(name: str, layer: nn.Module, flow: Dataflow, shared: bool) -> str | None:
-    if type(layer) not in CONVERTIBLE:
+    if type(layer) not in _converted_kinds.get():
         return f"a {type(layer).__name__} has no adder counterpart"
     if shared:
         return "its weights are also used elsewhere"

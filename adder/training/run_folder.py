@@ -76,7 +76,13 @@ class RunFolder:
 
     def read_settings(self) -> Settings:
         try:
-            return Settings.from_dict(json.loads(self.settings.read_bytes()))
+            values = json.loads(self.settings.read_bytes())
+            if "data_fingerprint" in values and "seen_before" not in values:
+                raise InputError(
+                    f"cannot resume: adderctl 0.1.0 began the run in {self.path}, and divided the data otherwise. "
+                    f"To go on, start a new run with --init {self.last}"
+                )
+            return Settings.from_dict(values)
         except (KeyError, TypeError, ValueError, AttributeError) as error:
             raise InputError(f"{self.settings} is damaged: {type(error).__name__}: {error}") from error
 

@@ -3,6 +3,7 @@ import collections
 import copy
 import os
 import resource
+import runpy
 import sys
 import textwrap
 import zipfile
@@ -241,6 +242,29 @@ def test_the_format_1_sample_still_loads():
         logits = loaded.model(torch.from_numpy(loaded.preprocess.normalize(expected["images"])))
         np.testing.assert_allclose(logits, expected["logits"], atol=2e-3)
         assert logits.argmax(1).tolist() == expected["labels"].tolist()
+
+
+def test_the_format_2_sample_still_loads():
+    loaded = load_model(SAMPLES / "format-2.pt")
+    assert loaded.model.layer1[0].conv1.adder.levels.bits == 4
+    with np.load(SAMPLES / "format-2.expected.npz") as expected, torch.no_grad():
+        logits = loaded.model(torch.from_numpy(loaded.preprocess.normalize(expected["images"])))
+        np.testing.assert_allclose(logits, expected["logits"], atol=0.1)  # a value on a border may round either way
+        assert (logits.argmax(1).numpy() == expected["labels"]).sum() == 7
+
+
+def test_a_format_1_factory_keeps_its_1d_convolutions(path, tmp_path):
+    (tmp_path / "net.py").write_text(
+        "import adder\nfrom torch.nn import *\n"
+        "def build(keep=()):\n"
+        "    body = Conv2d(1, 2, 1), Conv2d(2, 2, 1), Flatten(2), Conv1d(2, 2, 1), Flatten(), Linear(8, 3)\n"
+        "    return adder.convert(Sequential(*body), keep=keep, report=None)\n"
+    )
+    stored = runpy.run_path(tmp_path / "net.py")["build"](keep="3").eval()
+    changes = {"network": {"arch": "net.py:build"}, "state_dict": stored.state_dict(), "class_names": None}
+    torch.save(torch.load(SAMPLES / "format-1.pt") | changes, path)
+    x = torch.randn(2, 1, 2, 2)
+    assert torch.equal(load_model(path, f"{tmp_path}/net.py:build").model(x), stored(x))
 
 
 @pytest.mark.parametrize(

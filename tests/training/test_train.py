@@ -414,3 +414,9 @@ def test_a_mistake_is_explained_and_writes_nothing(adderctl, tmp_path, arguments
     done = adderctl("train", *arguments.split(), "-o", tmp_path / "run")
     assert (done.status, (tmp_path / "run").exists()) == (2, False)
     assert cause in done.err
+
+
+def test_a_run_of_the_first_release_says_how_to_go_on(adderctl, tmp_path):
+    (tmp_path / "settings.json").write_text('{"data_fingerprint": "0123456789abcdef"}')
+    done = adderctl("train", "--resume", "-o", tmp_path)
+    assert (done.status, f"--init {tmp_path}/last.pt" in done.err) == (2, True)
