@@ -46,6 +46,7 @@ def resolve(
         raise InputError("--bits fine-tunes a trained AdderNet: name its checkpoint with --init")
     if recipe.holdout > len(dataset) - 2:
         raise InputError(f"cannot hold out {recipe.holdout} of {len(dataset)} {dataset.noun}")
+    channels: int | None
     if isinstance(dataset, Dataset):
         crop_fraction = PRESETS["imagenet"].preprocess.crop_fraction if recipe.random_resize else 1
         preprocess = replace(preprocess or _measure(dataset, size, crop_fraction), size=size)

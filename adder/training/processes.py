@@ -29,7 +29,7 @@ class Processes:
     @property
     def has_fast_bfloat16(self) -> bool:
         if self.device.type == "cuda":
-            return torch.cuda.is_bf16_supported(including_emulation=False)
+            return bool(torch.cuda.is_bf16_supported(including_emulation=False))
         return self.device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
 
     def synchronised(self, model: nn.Module) -> nn.Module:

@@ -79,7 +79,7 @@ class Recipe:
     def override(self, changes: Mapping[str, Any]) -> "Recipe":
         """A copy with these settings changed. A value may be text, as typed on a command line."""
         names = [setting.name for setting in fields(self)]
-        typed = {}
+        typed: dict[str, Any] = {}
         for given, value in changes.items():
             if (name := given.strip().replace("-", "_")) not in names:
                 raise InputError(f"a recipe has no setting {given!r}; choose from {', '.join(names)}")
