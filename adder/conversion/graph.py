@@ -34,7 +34,7 @@ class Graph:
         self.nodes = list(self.graph.nodes)
         self.shapes = {node: value.shape for node, value in tracer.runner.env.items() if isinstance(value, Tensor)}
         self._follow_changes_in_place()
-        found = tensors_in(Evaluation(self, model, example.clone())[self.nodes[-1]])
+        found = tensors_in(Evaluation(self, model, example.clone)[self.nodes[-1]])
         if not expected or not all(tensor.isfinite().all() for tensor in expected):
             raise ArgumentError("the model's output is NaN or infinite, or holds no tensor")
         if not all(map(_alike, found, expected)):
@@ -61,28 +61,31 @@ class Graph:
 
 
 class Evaluation:
-    """One batch on its way through a model with the graph's structure. A value is kept until its readers have run."""
+    """One batch on its way through a model with the graph's structure. A value is kept until its readers have run.
 
-    def __init__(self, graph: Graph, model: nn.Module, batch: Tensor) -> None:
-        self._graph = graph
+    `batch` gives a new copy of the input, which is larger than what the deep layers need and so is not kept either.
+    """
+
+    def __init__(self, graph: Graph, model: nn.Module, batch: Callable[[], Tensor]) -> None:
+        self._graph, self._batch = graph, batch
         self._runner = _Runner(graph, model)
         self._values = self._runner.env
-        self._values[graph.nodes[0]] = batch
-        self._done = {graph.nodes[0]}
+        self._done: set[fx.Node] = set()
 
     def __getitem__(self, wanted: fx.Node) -> Any:
-        needed, pending = set(), [wanted]
+        needed, pending, first = set(), [wanted], self._graph.nodes[0]
         while pending:
             if (node := pending.pop()) not in needed and node not in self._values:
                 needed.add(node)
                 pending += node.all_input_nodes
         for node in self._graph.nodes:
             if node in needed:
-                self._values[node] = self._runner.run_node(node)
+                self._values[node] = self._batch() if node is first else self._runner.run_node(node)
                 self._done.add(node)
                 for source in node.all_input_nodes:
                     readers = {user for user in source.users if user.users or user.op == "output"}
-                    if source.op != "placeholder" and readers <= self._done and needed.isdisjoint(readers - {node}):
+                    is_setting = source.op == "placeholder" and source is not first
+                    if not is_setting and readers <= self._done and needed.isdisjoint(readers - {node}):
                         del self._values[source]
                 needed.remove(node)
         return self._values[wanted]

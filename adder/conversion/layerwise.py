@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Collection
 from copy import deepcopy
+from functools import partial
 from typing import Any
 
 import torch
@@ -87,7 +88,7 @@ class _Walk:
         narrower = Trimmed(layer, side).requires_grad_(False)
         moments, batches = Moments(narrower.trimmed), self._batches_for(node)
         for number in range(batches):
-            teacher = Evaluation(self.graph, self.cnn, self.samples[number])
+            teacher = Evaluation(self.graph, self.cnn, self.samples[number].clone)
             moments.add(teacher[node.all_input_nodes[0]], teacher[node], places_needed(layer))
         fit_convolution(narrower.trimmed, moments)
         replace_modules(self.student, {self.student.get_submodule(name): narrower})
@@ -144,9 +145,9 @@ class _Walk:
 
     def _evaluations(self, number: int) -> tuple[Evaluation, Evaluation]:
         if number not in self._kept:
-            batch = self.samples[number]
+            batch = partial(self.samples.__getitem__, number)
             self._kept[number] = (
                 Evaluation(self.graph, self.cnn, batch),
-                Evaluation(self._student_graph, self.student, batch.clone()),
+                Evaluation(self._student_graph, self.student, batch),
             )
         return self._kept[number]
