@@ -59,7 +59,7 @@ def idx(folder, data):
 
 
 def npz(folder, data):
-    read_with(lambda _, split: arrays.read(folder / "a.npz", split), folder, {"a.npz": data})
+    read_with(lambda _, split: arrays.ArrayFile(folder / "a.npz", split).pictures(), folder, {"a.npz": data})
 
 
 def npz_members(folder, data):
