@@ -8,6 +8,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
+from adder.batch_norm import refresh_batch_norm
 from adder.checkpoint import load_model
 from adder.conversion import Conversion, convert
 from adder.conversion.samples import MOST_SAMPLES
@@ -20,6 +21,8 @@ from adder.training.run_folder import Epoch
 from adder.training.trainer import Trainer
 from adder_runtime.errors import InputError
 
+STATISTICS_SAMPLES = 256
+
 
 @dataclass(frozen=True)
 class CnnScores:
@@ -31,7 +34,9 @@ def start_head(job: Job) -> None:
     """Give the pretrained network a head that already tells the classes apart."""
 
     def fitted() -> dict[str, Tensor]:
-        fit_head(job.model.to(job.processes.device), job.batches.for_head())
+        # Training will normalise by this data's statistics, so the head must be fitted under them.
+        refresh_batch_norm(job.model.to(job.processes.device), job.batches.spare(STATISTICS_SAMPLES))
+        fit_head(job.model, job.batches.for_head())
         return _weights(job.model)
 
     job.model.load_state_dict(job.processes.on_leader(fitted))

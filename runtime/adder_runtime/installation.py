@@ -12,7 +12,6 @@ TRAIN_EXTRA = {
     "onnx_ir": "onnx-ir",
     "onnxscript": "onnxscript",
     "matplotlib": "matplotlib",
-    "pydantic": "pydantic",
     "safetensors": "safetensors",
     "sklearn": "scikit-learn",
     "timm": "timm",

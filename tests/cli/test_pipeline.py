@@ -65,7 +65,8 @@ def test_an_export_for_an_app_through_every_command(adderctl, weights):
     quantized = adderctl(*quantize, "noise.npz")
     assert (quantized.json["bits"], quantized.json["samples"]) == (6, 2)
     assert len(adderctl("run", "small.onnx", "photos", "--json").json["predictions"]) == 6
-    assert adderctl("inspect", "small.onnx", "--json").json["additions"] is None  # it depends on the size
+    counts = [adderctl("inspect", "small.onnx", "--json", *size).json["additions"] for size in ([], ["--size=8x12"])]
+    assert counts[0] == counts[1] > 0  # a free size is counted as the one that the preprocessing gives
 
 
 @pytest.mark.parametrize(
