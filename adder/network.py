@@ -9,8 +9,8 @@ from torch import nn
 from adder import timm_models
 from adder.models import LayerKind, create_model
 from adder.models.resnet import PAPER_K_RANGE, Shortcut
-from adder.user_code import imported
 from adder_runtime.errors import InputError
+from adder_runtime.user_code import imported
 
 
 @dataclass(frozen=True)
