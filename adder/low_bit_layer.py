@@ -18,12 +18,15 @@ class LowBitLayer(nn.Module):
 
     def rounded(self, x: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
         """Both on the levels, if there are any. Gradients pass through the rounding as if it were not there."""
+        return self.rounded_input(x), self.rounded_weight(weight)
+
+    def rounded_input(self, x: Tensor) -> Tensor:
         if (levels := self.levels) is None:
-            return x, weight
-        x = x.to(torch.promote_types(x.dtype, weight.dtype)).clamp(float(levels.low), float(levels.high))
+            return x
+        x = x.to(torch.promote_types(x.dtype, torch.float32)).clamp(float(levels.low), float(levels.high))
         if self.rounds_inputs:
             x.detach().copy_(levels.nearest(x.detach()))
-        return x, self.rounded_weight(weight)
+        return x
 
     def rounded_weight(self, weight: Tensor) -> Tensor:
         """A weight outside the range stays there. It adds only a constant, and keeps the gradient it had in float."""

@@ -1,7 +1,10 @@
 """Fixtures for the whole suite."""
 
+import functools
+import gc
 import json
 import os
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -12,6 +15,18 @@ from PIL import Image
 from adder_cli.main import main
 from adder_runtime.data import ArrayDataset
 from adder_runtime.preprocess import PRESETS
+
+
+def pytest_collection_finish():
+    """Spare the suite what a single command pays only once."""
+    gc.freeze()  # every full collection would walk through all that PyTorch imported
+    gc.set_threshold(20_000)
+    if "adder_export" in sys.modules:  # half of a small export goes to listing PyTorch's operators
+        from torch._export import utils
+        from torch.onnx._internal.exporter._registration import ONNXRegistry
+
+        ONNXRegistry.from_torchlib = staticmethod(functools.cache(ONNXRegistry.from_torchlib))
+        utils._materialize_cpp_cia_ops = functools.cache(utils._materialize_cpp_cia_ops)
 
 
 @pytest.fixture(autouse=True, scope="session")

@@ -82,10 +82,7 @@ class Converted(nn.Sequential):
         return input
 
     def _convolve(self, input: Tensor) -> Tensor:
-        weight = self.adder.weight
-        if (levels := self.adder.levels) is not None:
-            input = input.float().clamp(levels.low, levels.high)
-            input.detach().copy_(levels.nearest(input.detach()))
+        weight, input = self.adder.weight, self.adder.rounded_input(input)
         return apply_weights(self.adder, input, weight.detach().sign() + (weight - weight.detach()))
 
 

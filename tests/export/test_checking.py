@@ -1,6 +1,7 @@
 """A broken model or a wrong file is refused, and a sound one is not."""
 
 import pytest
+import timm
 import torch
 from export.checks import Graph, check_float, settled, unit
 from torch import nn
@@ -104,6 +105,12 @@ def test_a_sound_model_that_amplifies_pytorchs_rounding_is_written(path):
     assert abs(model.float()(X).detach().numpy() - exact).max() > 0.02 * abs(exact).max()
     adder_export.export(model, X, path)
     assert abs(Session(path).run(X.numpy()) - exact).max() < 0.2 * abs(exact).max()
+
+
+def test_an_untrained_mobilenet_that_was_refreshed_on_noise_is_written(path):
+    model, x = adder.convert(timm.create_model("mobilenetv2_100"), report=None), torch.randn(8, 3, 128, 128)
+    adder.refresh_batch_norm(model, [x])
+    assert adder_export.export(model, x, path).adder_layers == 51
 
 
 @pytest.mark.parametrize(

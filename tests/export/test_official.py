@@ -33,10 +33,12 @@ def test_logits_are_the_authors(exported, official_checkpoint):
     assert abs(without_library(exported, x[:4])[0] - expected["logits"][:4]).max() < 2e-4
 
 
+@pytest.mark.weights
 def test_float_accuracy(exported, cifar10_test):
     assert top1(exported, cifar10_test) == pytest.approx(91.82, abs=0.03)
 
 
+@pytest.mark.weights
 @pytest.mark.parametrize(("weight_bits", "least", "shrinkage"), [(8, 91.67, 3), (4, 91.0, 5), (2, 90.6, 9)])
 def test_quantized_accuracy_and_size(exported, cifar10_train, cifar10_test, weight_bits, least, shrinkage):
     x = PREPROCESS.normalize(cifar10_train.pixels[:512])
