@@ -1,6 +1,7 @@
 """The shape of an adder layer's output, and the checks that every kernel relies on."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -27,3 +28,9 @@ def output_shape(
     for size in (height, width):
         torch._check(size > 0, lambda: "the kernel is larger than the padded input")  # type: ignore[no-untyped-call, unused-ignore]
     return x.shape[0], weight.shape[0], height, width
+
+
+def by_channel(layer: Any, values: Tensor) -> Tensor:
+    """The layer's input or output as [places, channels]."""
+    values = values.movedim(1 - layer.weight.dim(), -1)
+    return values.reshape(-1, values.shape[-1])

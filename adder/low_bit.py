@@ -11,8 +11,9 @@ from torch.nn import functional
 
 from adder.adaptive_rate import AdderLayer
 from adder.batch_norm import refresh_batch_norm
+from adder.geometry import by_channel
 from adder.weight_levels import round_to_levels, sample_patches
-from adder_runtime.levels import Levels, check_bits, search_range
+from adder_runtime.levels import Levels, Rounding, cheap_to_mend, check_bits, search_range
 
 SEARCH_SAMPLES = 32
 REACH = 0.6  # how far a weight starts from its level, at most, as a share of the way to where it would round otherwise
@@ -45,15 +46,24 @@ def unrounded_inputs(model: nn.Module) -> Iterator[None]:
 def choose_levels(model: nn.Module, images: Tensor, bits: int = 4, weight_bits: int | None = None) -> None:
     """Search each ungrouped adder layer's range on a batch of training images. From then on the layers round.
 
-    With `weight_bits=2` each layer's weights also move onto four levels, and batch norm is fitted to the batch.
+    With `weight_bits=2` each layer's weights also move onto four levels, and batch norm is fitted to the batch. A
+    small layer that this would hurt stays as it was, and `quantize` gives it 8 bits.
     """
     check_bits(bits, weight_bits)
+    roundings: dict[Any, Rounding] = {}
+    originals: dict[Any, Tensor] = {}
 
-    def choose(layer: AdderLayer, inputs: tuple[Tensor]) -> None:
-        if layer.levels is None:
-            layer.levels = _best_levels(layer, inputs[0], bits)
-            if weight_bits == 2:
-                layer.levels = _with_four_levels(layer, inputs[0], layer.levels)
+    def choose(layer: Any, inputs: tuple[Tensor]) -> None:
+        if layer.levels is not None:
+            return
+        x = inputs[0][:SEARCH_SAMPLES]
+        target = _outputs(layer, x)
+        layer.levels = _best_levels(layer, inputs[0], target, bits)
+        if weight_bits == 2:
+            originals[layer] = layer.weight.clone()
+            layer.levels = _with_four_levels(layer, inputs[0], layer.levels)
+            missed = (_outputs(layer, x) - target).var(0) / (target.var(0) + 1e-12)
+            roundings[layer] = Rounding(float(missed.mean().sqrt()), layer.weight.numel(), len(target))
 
     set_levels(model, {})
     with contextlib.ExitStack() as hooks:
@@ -61,6 +71,9 @@ def choose_levels(model: nn.Module, images: Tensor, bits: int = 4, weight_bits: 
             if isinstance(module, AdderLayer) and getattr(module, "groups", 1) == 1:
                 hooks.enter_context(module.register_forward_pre_hook(choose))
         model.train()(images)  # on the batch's own statistics, which follow the rounding of earlier layers
+    for layer in cheap_to_mend(roundings):
+        layer.levels = None
+        layer.weight.copy_(originals[layer])
     if weight_bits == 2:
         refresh_batch_norm(model, [images])
 
@@ -85,11 +98,13 @@ def _with_four_levels(layer: Any, x: Tensor, levels: Levels) -> Levels:
     return replace(levels, weight_codes=codes)
 
 
-def _best_levels(layer: AdderLayer, x: Tensor, bits: int) -> Levels:
+def _outputs(layer: AdderLayer, x: Tensor) -> Tensor:
+    return by_channel(layer, layer.forward(x))
+
+
+def _best_levels(layer: AdderLayer, x: Tensor, target: Tensor, bits: int) -> Levels:
     low, high = min(x.min().item(), 0), max(x.max().item(), 1e-6)
     x = x[:SEARCH_SAMPLES]
-    target = layer.forward(x)
-    others = [axis for axis in range(target.dim()) if axis != (1 if hasattr(layer, "kernel_size") else x.dim() - 1)]
 
     def candidate(below: float, above: float) -> Levels:
         step = (high * above - low * below) / (2**bits - 1)
@@ -97,6 +112,6 @@ def _best_levels(layer: AdderLayer, x: Tensor, bits: int) -> Levels:
 
     def error(below: float, above: float) -> float:
         layer.levels = candidate(below, above)
-        return float((layer.forward(x) - target).var(others).sum())  # batch norm removes the mean
+        return float((_outputs(layer, x) - target).var(0).sum())  # batch norm removes the mean
 
     return candidate(*search_range(error, low < 0))

@@ -11,6 +11,7 @@ from torch.nn.modules.conv import _ConvNd
 
 from adder.conversion.graph import tensors_in
 from adder.conversion.samples import Samples
+from adder.geometry import by_channel
 
 SURVEYED_SAMPLES = 64
 SLICE = 8  # a backward pass keeps every activation
@@ -90,9 +91,3 @@ def grouped_weight(layer: Any) -> Tensor:
     outputs, channels = layer.weight.shape[:2]
     weight: Tensor = layer.weight.detach().reshape(groups_of(layer), outputs // groups_of(layer), channels, -1)
     return weight
-
-
-def by_channel(layer: Any, values: Tensor) -> Tensor:
-    """The layer's input or output as [places, channels]."""
-    values = values.movedim(1 - layer.weight.dim(), -1)
-    return values.reshape(-1, values.shape[-1])

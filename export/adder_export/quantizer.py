@@ -21,14 +21,13 @@ from adder_export.operators import Kind
 from adder_export.reasons import has_standard_weights, why_float
 from adder_runtime.errors import CheckError, InputError
 from adder_runtime.files import StrPath, atomic_output, check_output
-from adder_runtime.levels import WEIGHT_LEVELS, Levels, check_bits
+from adder_runtime.levels import WEIGHT_LEVELS, Levels, Rounding, cheap_to_mend, check_bits
 from adder_runtime.ready import resolve_model
 
 # Errors are root mean squares, as a share of the variation in the float values.
 RUINED_AT_8_BITS = 0.15
 RUINED_BELOW_8_BITS = 0.5
 COLLAPSED = 0.7
-SLIVER = 0.015
 
 Fits = dict[ir.Node, Fit]
 
@@ -83,11 +82,13 @@ def quantize(
     shallow = {node: layer for node, layer in weighted.items() if layer.depth <= MAX_DEPTH}
     # A layer on the levels that it was fine-tuned on is as training saw it, whatever its distance from float.
     pinned = {node: levels for node, layer in shallow.items() if (levels := _tuned_for(layer, precision))}
+    # Fine-tuning for four levels passes over the few ungrouped layers that are to have 8 bits.
+    spared = {node for node, layer in shallow.items() if layer.group == 1 and not layer.trained_levels}
+    spared = spared if any(levels.weight_codes for levels in pinned.values()) else set()
+    asked = {node: Precision() if node in spared else precision for node in shallow if node not in pinned}
 
     calibration = Calibration(model, [batches] if isinstance(batches, np.ndarray | dict) else batches)
-    if precision != Precision() and any(
-        layer.kind is Kind.ADDER and node not in pinned for node, layer in shallow.items()
-    ):
+    if any(shallow[node].kind is Kind.ADDER and asked[node] != Precision() for node in asked):
         calibration.require_typical_spread()
     comparison = Comparison(model, calibration)
     for node, levels in pinned.items():
@@ -106,9 +107,8 @@ def quantize(
         return fit(node, precision.raised()) if found.precision != Precision() and _is_ruined(found) else found
 
     fixed = {node: fitter(node).as_trained(levels) for node, levels in pinned.items()}
-    fits = {node: fit(node, precision) for node in shallow if node not in pinned}
-    if precision.four_levels:
-        fits |= {node: fit(node, Precision()) for node in _cheap_to_mend(fits, calibration.output_pixels)}
+    fits = {node: fit(node, asked[node]) for node in asked}
+    fits |= {node: fit(node, Precision()) for node in cheap_to_mend(_on_four_levels(fits, calibration.output_pixels))}
     for free in _retreats(fits, fit):
         if not (chosen := free | fixed):
             continue
@@ -194,16 +194,12 @@ def _is_ruined(fit: Fit) -> bool:
     return not fit.error <= (RUINED_AT_8_BITS if fit.precision == Precision() else RUINED_BELOW_8_BITS)
 
 
-def _cheap_to_mend(fits: Fits, pixels: dict[ir.Node, int]) -> Iterator[ir.Node]:
-    """Layers with more than the usual error, which together hold only a sliver of the weights and of the work."""
-    sizes = {node: fit.sums.depth * fit.sums.out_channels for node, fit in fits.items() if fit.precision.four_levels}
-    weights, work = sum(sizes.values()), sum(size * pixels[node] for node, size in sizes.items())
-    costs = {node: size * max(1 / weights, pixels[node] / work) for node, size in sizes.items()}
-    usual, spent = np.median([fits[node].error for node in sizes] or [0]), 0.0
-    for node in sorted(sizes, key=lambda node: -(fits[node].error ** 2) / costs[node]):
-        if fits[node].error > usual and spent + costs[node] <= SLIVER:
-            spent += costs[node]
-            yield node
+def _on_four_levels(fits: Fits, pixels: dict[ir.Node, int]) -> dict[ir.Node, Rounding]:
+    return {
+        node: Rounding(fit.error, fit.sums.depth * fit.sums.out_channels, pixels[node])
+        for node, fit in fits.items()
+        if fit.precision.four_levels
+    }
 
 
 def _retreats(fits: Fits, refit: Callable[[ir.Node, Precision], Fit]) -> Iterator[Fits]:

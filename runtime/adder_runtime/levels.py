@@ -1,15 +1,19 @@
 """The few values that a low-bit adder layer's inputs and weights share. Fine-tuning and the quantizer both use them."""
 
 import math
-from collections.abc import Callable
+import statistics
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, TypeVar
 
 from adder_runtime.errors import InputError
 
 BITS = range(4, 9)
 WEIGHT_LEVELS = 4
+SLIVER = 0.015  # of the 2-bit weights and of their work, which may have 8 bits instead
+
+Key = TypeVar("Key")
 
 
 def check_bits(bits: int | None, weight_bits: int | None) -> None:
@@ -60,6 +64,27 @@ class Levels:
             return self.codes(weights)
         position, codes = (weights - self.low) / self.step, self.weight_codes
         return sum((position > (below + above) / 2) * (above - below) for below, above in pairwise(codes))
+
+
+@dataclass(frozen=True)
+class Rounding:
+    """The `error` that four levels cause in a layer of so many weights and output pixels."""
+
+    error: float
+    weights: int
+    pixels: int
+
+
+def cheap_to_mend(layers: Mapping[Key, Rounding]) -> Iterator[Key]:
+    """Layers with more than the usual error, which together hold only a sliver of the weights and of the work."""
+    weights = sum(layer.weights for layer in layers.values())
+    work = sum(layer.weights * layer.pixels for layer in layers.values())
+    costs = {key: layer.weights * max(1 / weights, layer.pixels / work) for key, layer in layers.items()}
+    usual, spent = statistics.median([layer.error for layer in layers.values()] or [0]), 0.0
+    for key in sorted(layers, key=lambda key: -(layers[key].error ** 2) / costs[key]):
+        if layers[key].error > usual and spent + costs[key] <= SLIVER:
+            spent += costs[key]
+            yield key
 
 
 def search_range(error: Callable[[float, float], float], signed: bool) -> tuple[float, float]:

@@ -54,6 +54,20 @@ def test_the_quantized_file_rounds_as_training_did(weight_bits, tmp_path):
     assert error_of(Session(tmp_path / "int4.onnx").run_all(x.numpy()), [seen]) < 0.005
 
 
+def test_a_small_layer_that_fine_tuning_spared_gets_8_bits(tmp_path):
+    torch.manual_seed(0)
+    relu = torch.nn.ReLU()
+    model = torch.nn.Sequential(unit(2, 16, 1), relu, unit(16, 16), relu, unit(16, 16))
+    model[2][0].weight.data *= 100  # on the two ends, where rounding costs little
+    x, before = torch.randn(32, 2, 8, 8), model[0][0].weight.clone()
+    choose_levels(model, x, 4, 2)
+    assert list(levels_of(model)) == ["2.0", "4.0"]
+    assert torch.equal(model[0][0].weight, before)
+    source = adder_export.export(model, x, tmp_path / "float.onnx").path
+    report = adder_export.quantize(source, [x.numpy()], tmp_path / "int2.onnx")
+    assert [layer.weight_bits for layer in report.layers] == [8, 2, 2]
+
+
 def test_two_bit_weights_serve_signed_inputs_groups_and_branches(tmp_path):
     def forward(p, x):
         branch = p.grouped(first := p.signed(x).relu())
