@@ -92,6 +92,9 @@ def _recipe(
             recipe = replace(recipe, feature_weight=1.0)
         elif not (was_converted and teacher):
             recipe = recipe.for_cnn()
+    teaches_itself = teacher is not None and weights_fingerprint(teacher) == weights_fingerprint(init)
+    if name == DEFAULT_RECIPE and teaches_itself and recipe.override(request.overrides).weight_bits:
+        recipe = recipe.for_rounding()
     epochs = recipe.override(request.overrides).epochs
     if not converts or (init and not teacher and _is_fitted(init, division)):
         recipe = replace(recipe, cnn_epochs=0)

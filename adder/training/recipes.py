@@ -114,6 +114,18 @@ class Recipe:
             teacher_weight=0.5,
         )
 
+    def for_rounding(self) -> "Recipe":
+        """How a network with 2-bit weights learns to imitate its own float self."""
+        return replace(
+            self,
+            epochs=5,
+            batch_size=min(self.batch_size, 64),
+            learning_rate=0.003,
+            weight_decay=0,
+            feature_weight=10,
+            tolerance=100,  # it has trained on the held-out samples before, so they cannot choose
+        )
+
     def rate_at(self, progress: float) -> float:
         """The learning rate when this fraction of the run is done."""
         if progress < self.warmup:

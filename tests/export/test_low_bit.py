@@ -116,6 +116,11 @@ def test_from_fine_tuning_to_the_file(adderctl, tmp_path, monkeypatch):
     seen = checkpoint.model(torch.from_numpy(x)).detach().numpy()
     assert np.mean(Session("int4.onnx").run(x).argmax(1) == seen.argmax(1)) > 0.97
 
+    own = ("--init", "float/best.pt", "--teacher", "float/best.pt")
+    assert adderctl(*train, 1, *own, "--weight-bits", 2, "--lr", 0.002, "-o", "taught").status == 0
+    recipe = json.loads((tmp_path / "taught/settings.json").read_text())["recipe"]
+    assert [recipe[name] for name in ("feature_weight", "weight_decay", "learning_rate", "epochs")] == [10, 0, 0.002, 1]
+
 
 def test_levels_survive_a_state_dict_and_go_with_their_weights():
     model, x = unit(4, 8), torch.randn(8, 4, 6, 6)
