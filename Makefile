@@ -1,7 +1,7 @@
-PYTHON ?= python3
+PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
-TORCH := torch==2.14.1 torchvision==0.29.1
+TORCH := torch==2.16.0 torchvision==0.29.2
 
 # The install compiles the native library, so it is repeated when that source changes.
 NATIVE := $(shell find runtime/include runtime/src runtime/runner -name '*.cc' -o -name '*.h')

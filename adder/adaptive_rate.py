@@ -9,7 +9,7 @@ import inspect
 import math
 import weakref
 from collections.abc import Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any, Self
 
 import torch
 from torch import nn
@@ -21,8 +21,6 @@ from adder.errors import ArgumentError
 from adder.low_bit_layer import LowBitLayer
 
 DEFAULT_ETA = 0.2
-
-_Layer = TypeVar("_Layer", bound="AdderLayer")
 
 
 class AdderLayer(LowBitLayer):
@@ -39,7 +37,7 @@ class AdderLayer(LowBitLayer):
         self.eta, self._drift = eta, Drift()
         _layers.add(self)
 
-    def train(self: _Layer, mode: bool = True) -> _Layer:
+    def train(self, mode: bool = True) -> Self:
         self._drift.catch_up(self)
         return super().train(mode)
 

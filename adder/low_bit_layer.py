@@ -46,7 +46,7 @@ class LowBitLayer(nn.Module):
         if (stored := state_dict.pop(prefix + LEVELS_KEY, None)) is not None:
             try:
                 self.levels = Levels.parse(stored.tolist())
-            except (AttributeError, TypeError, ValueError):
+            except AttributeError, TypeError, ValueError:
                 errors.append(f"{prefix}{LEVELS_KEY} is damaged")
         elif any(prefix + name in state_dict for name, _ in self.named_parameters()):
             self.levels = None

@@ -27,7 +27,7 @@ class _Shape(ctypes.Structure):
 
 
 @functools.cache
-def _entry_point(name: str) -> "functools.partial[bytes | None]":
+def _entry_point(name: str) -> functools.partial[bytes | None]:
     function = getattr(ctypes.CDLL(library_path()), name)
     function.restype = ctypes.c_char_p
     return functools.partial(function)

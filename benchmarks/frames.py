@@ -91,7 +91,7 @@ def labels(
             "the C example": lines("./classify", "model.onnx", "all.ppm"),
         }
         if cpu:
-            python = f"{os.environ['ADDERCTL_ARM_PYTHON']}/bin/python3.11"
+            python = f"{os.environ['ADDERCTL_ARM_PYTHON']}/bin/python3"
             lines(python, "-m", "pip", "install", "--user", "--no-index", "--no-compile", *Path(folder).glob("*.whl"))
             found["`Classifier`, from the wheel"] = lines(python, "-c", IN_PYTHON, *files)
         else:

@@ -51,7 +51,7 @@ def read_file(path: StrPath) -> object:
 
             return load_file(path)
         return _unpickle(path, is_zip)
-    except (InputError, ImportError):
+    except InputError, ImportError:
         raise
     except Exception as error:  # a damaged file can raise anything
         if head.startswith(b"\x80") and b"_modules" in head:

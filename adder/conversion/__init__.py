@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -32,7 +32,6 @@ from adder.modes import unwrapped
 
 __all__ = ["Conversion", "FeatureNorm", "Normalised", "convert"]
 
-Model = TypeVar("Model", bound=nn.Module)
 _converted_kinds: ContextVar[tuple[type[nn.Module], ...]] = ContextVar("converted_kinds", default=CONVERTIBLE)
 
 
@@ -48,7 +47,7 @@ def _print_progress(done: int, layers: int) -> None:
     )
 
 
-def convert(
+def convert[Model: nn.Module](
     model: Model,
     data: Iterable[Any] | None = None,
     *,
@@ -142,7 +141,7 @@ def _is_within(name: str, roots: Iterable[str]) -> bool:
     return any(f"{name}.".startswith(f"{root}.") for root in roots)
 
 
-def _restore(model: Model, state: Mapping[str, Tensor], eta: float | None) -> Model:
+def _restore[Model: nn.Module](model: Model, state: Mapping[str, Tensor], eta: float | None) -> Model:
     convert_like(model, state, eta)
     model.load_state_dict(state)
     return model

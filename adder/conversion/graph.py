@@ -37,7 +37,7 @@ class Graph:
         found = tensors_in(Evaluation(self, model, example.clone)[self.nodes[-1]])
         if not expected or not all(tensor.isfinite().all() for tensor in expected):
             raise ArgumentError("the model's output is NaN or infinite, or holds no tensor")
-        if not all(map(_alike, found, expected)):
+        if len(found) != len(expected) or not all(map(_alike, found, expected, strict=True)):
             raise ArgumentError(
                 "convert needs a model that torch.fx can trace, and this one's trace gives other outputs"
             )

@@ -7,15 +7,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import timedelta
 from importlib import import_module
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 from adder_runtime.errors import CheckError, InputError
-
-T = TypeVar("T")
 
 PATIENCE = timedelta(days=1)  # the others wait while the leader converts or scores, and NCCL allows 10 minutes
 
@@ -40,7 +38,7 @@ class Processes:
             distributed.all_reduce(values)
         return values / self.count
 
-    def on_leader(self, work: Callable[[], T]) -> T:
+    def on_leader[T](self, work: Callable[[], T]) -> T:
         """Only the first process does the work, so only its machine needs the run folder. All share the outcome."""
         if self.count == 1:
             return work()

@@ -76,7 +76,7 @@ class Recipe:
         if self.k_range[0] > self.k_range[1]:
             raise InputError(f"k_range must be LOW,HIGH, not {self.k_range}")
 
-    def override(self, changes: Mapping[str, Any]) -> "Recipe":
+    def override(self, changes: Mapping[str, Any]) -> Recipe:
         """A copy with these settings changed. A value may be text, as typed on a command line."""
         names = [setting.name for setting in fields(self)]
         typed: dict[str, Any] = {}
@@ -101,7 +101,7 @@ class Recipe:
         }
         return ", ".join(change for change, used in changes.items() if used) or "none"
 
-    def for_cnn(self) -> "Recipe":
+    def for_cnn(self) -> Recipe:
         """How a pretrained network is fitted to the classes, before this recipe trains its AdderNet."""
         return replace(
             self,
@@ -114,7 +114,7 @@ class Recipe:
             teacher_weight=0.5,
         )
 
-    def for_rounding(self) -> "Recipe":
+    def for_rounding(self) -> Recipe:
         """How a network with 2-bit weights learns to imitate its own float self."""
         return replace(
             self,

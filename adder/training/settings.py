@@ -96,7 +96,7 @@ class Settings:
         return f"{digest(np.frombuffer(json.dumps(parts).encode(), np.uint8)):016x}"
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Settings":
+    def from_dict(cls, values: Mapping[str, Any]) -> Settings:
         return TypeAdapter(cls).validate_python(values)
 
     def provenance(self) -> dict[str, Any]:
@@ -108,7 +108,7 @@ class Settings:
             "distilled": self.teacher is not None or self.converts,
         } | ({"input_shapes": self.input_shapes} if self.input_shapes else {})
 
-    def describing(self, model: nn.Module) -> "Settings":
+    def describing(self, model: nn.Module) -> Settings:
         """With the layer kind that a factory really built."""
         layer: LayerKind = "adder" if any(isinstance(module, AdderLayer) for module in model.modules()) else "conv"
         return replace(self, network=replace(self.network, layer=layer))

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from adder_runtime.devices import Measurements
 
 
-def device_facts(measured: "Measurements") -> dict[str, object]:
+def device_facts(measured: Measurements) -> dict[str, object]:
     """For `Output.facts`, which leaves out what is unknown."""
     peak, temperature = measured.peak_memory_bytes, measured.temperature_c
     return {

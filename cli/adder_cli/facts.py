@@ -33,14 +33,14 @@ def info_facts(info: ModelInfo) -> Facts:
     return facts
 
 
-def layer_totals(layers: Sequence["LayerSummary"]) -> dict[str, int | None]:
+def layer_totals(layers: Sequence[LayerSummary]) -> dict[str, int | None]:
     """A layer with no count has a free size or a loop, which makes the totals unknown."""
     unknown = any(layer.additions is None for layer in layers)
     keys = ("additions", "multiplications")
     return {key: None if unknown else sum(getattr(layer, key) or 0 for layer in layers) for key in keys}
 
 
-def total_facts(layers: Sequence["LayerSummary"], file_bytes: int) -> Facts:
+def total_facts(layers: Sequence[LayerSummary], file_bytes: int) -> Facts:
     counts = {key: total and f"{format_count(total)} a sample" for key, total in layer_totals(layers).items()}
     return {"size": format_bytes(file_bytes), **counts}
 
@@ -54,7 +54,7 @@ def float_facts(reasons: Iterable[tuple[str, str | None]]) -> Facts:
     return {"in float": Lines(f"{format_list(group)}: {reason}" for reason, group in names.items()) or None}
 
 
-def layer_row(layer: "LayerSummary") -> tuple[object, ...]:
+def layer_row(layer: LayerSummary) -> tuple[object, ...]:
     return (
         layer.name,
         layer.operator,

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 
 def open_model(
-    model: Path, threads: int | None = None, arch: str | None = None, shortcut: "Shortcut | None" = None
+    model: Path, threads: int | None = None, arch: str | None = None, shortcut: Shortcut | None = None
 ) -> Runnable:
     """A foreign checkpoint's network is inferred from its keys: a wrong guess shows in the score, and is not stored."""
     path = resolve_model(model)

@@ -116,13 +116,13 @@ def print_error(message: str) -> None:
     print("error:", "\n  ".join(printable(line) for line in message.strip().split("\n")), file=sys.stderr)
 
 
-def _console(stderr: bool) -> "Console":
+def _console(stderr: bool) -> Console:
     from rich.console import Console
 
     return Console(stderr=stderr, highlight=False)
 
 
-def _text(value: object, style: str = "") -> "Text":
+def _text(value: object, style: str = "") -> Text:
     from rich.text import Text
 
     return Text(printable(str(value)), style)

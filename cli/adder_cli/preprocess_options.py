@@ -45,7 +45,7 @@ class Preprocessing:
     crop: float | None = None
     class_names: str | None = None
 
-    def apply(self, models: Sequence["Runnable"]) -> None:
+    def apply(self, models: Sequence[Runnable]) -> None:
         """Fill in what each model's `info` lacks. An option that all models contradict is refused, not ignored."""
         from adder_runtime.data.name_lists import read_class_names
 
@@ -58,7 +58,7 @@ class Preprocessing:
         if any(value is not None for value in astuple(self)[:-1]):
             self._prepare([model for model in models if not model.info.preprocess] or models)
 
-    def _prepare(self, models: Sequence["Runnable"]) -> None:
+    def _prepare(self, models: Sequence[Runnable]) -> None:
         from adder_cli.typed_values import override_preprocess
         from adder_runtime.data.picture_inputs import PictureInput
         from adder_runtime.preprocess import find_preset

@@ -9,7 +9,7 @@ if TYPE_CHECKING:
     from adder_runtime.validation import Validation
 
 
-def interval_of(metric: "Metric") -> "Interval":
+def interval_of(metric: Metric) -> Interval:
     from adder_cli.report import Interval
 
     return Interval(metric.name, metric.value, *metric.interval, metric.unit)
@@ -19,12 +19,12 @@ def format_score(value: float, unit: str) -> str:
     return f"{value:.2f}{unit}" if unit else f"{value:.4g}"
 
 
-def format_interval(metric: "Metric") -> str:
+def format_interval(metric: Metric) -> str:
     low, high = (format_score(end, metric.unit).removesuffix(metric.unit or " ") for end in metric.interval)
     return f"{low} to {high}" if metric.samples > 1 or metric.key == "top1" else "unknown"
 
 
-def score_facts(result: "Validation", evaluation: "Evaluation") -> dict[str, object]:
+def score_facts(result: Validation, evaluation: Evaluation) -> dict[str, object]:
     """The scores that have an interval, which a report draws."""
     facts: dict[str, object] = {}
     for metric in filter(None, (evaluation.own_metric, evaluation.metric)):
@@ -34,7 +34,7 @@ def score_facts(result: "Validation", evaluation: "Evaluation") -> dict[str, obj
     return facts
 
 
-def intervals(result: "Validation", evaluation: "Evaluation") -> list["Interval"]:
+def intervals(result: Validation, evaluation: Evaluation) -> list[Interval]:
     from adder_cli.report import Interval
 
     found = [interval_of(metric) for metric in (evaluation.own_metric, evaluation.metric) if metric]
@@ -43,7 +43,7 @@ def intervals(result: "Validation", evaluation: "Evaluation") -> list["Interval"
     return found
 
 
-def other_facts(result: "Validation", evaluation: "Evaluation", has_reference: bool) -> dict[str, object]:
+def other_facts(result: Validation, evaluation: Evaluation, has_reference: bool) -> dict[str, object]:
     facts: dict[str, object] = {}
     if evaluation.metric and result.psnr is not None and result.mean_error is not None:
         facts = {"PSNR": f"{result.psnr:.2f} dB", "mean error": f"{result.mean_error:.4g}"}

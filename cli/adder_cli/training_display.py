@@ -22,7 +22,7 @@ class TrainingDisplay:
         self._latest: Progress | None = None
         self._logged = time.monotonic()
 
-    def on_step(self, progress: "Progress") -> None:
+    def on_step(self, progress: Progress) -> None:
         """A stage's bar opens at its first step, when its length is known."""
         stage = _STAGES[progress.stage]
         if self._advance is None or self._latest is None or self._latest.stage != progress.stage:
@@ -35,7 +35,7 @@ class TrainingDisplay:
         if not sys.stderr.isatty() and time.monotonic() - self._logged > LOG_INTERVAL_SECONDS:
             self._log(f"{stage}: {progress.step} of {progress.steps}")
 
-    def on_epoch(self, epoch: "Epoch") -> None:
+    def on_epoch(self, epoch: Epoch) -> None:
         held_out = "" if epoch.holdout_top1 is None else f", held out {percent(epoch.holdout_top1)}"
         training = f"loss {epoch.loss:.3f}, training {percent(epoch.train_top1)}"
         self._log(f"{'CNN ' * (epoch.stage == 'cnn')}epoch {epoch.epoch}: {training}{held_out}, {epoch.seconds:.1f} s")

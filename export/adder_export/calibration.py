@@ -4,7 +4,6 @@ import hashlib
 import heapq
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Generic, TypeVar
 
 import numpy as np
 import onnx_ir as ir
@@ -19,7 +18,6 @@ from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 
 Batch = Array | Sequence[Array] | Mapping[str, Array]
-Item = TypeVar("Item")
 
 KEPT_BYTES = 256 << 20  # of layer inputs, for fitting; ranges come from every sample that is not held out
 CHECK_BYTES = 128 << 20  # of model inputs, for comparing the result with the float model
@@ -32,7 +30,7 @@ TYPICAL_SPREAD = (0.6, 1.7)
 TYPICAL_COUNT = 3
 
 
-class Reservoir(Generic[Item]):
+class Reservoir[Item]:
     """A uniform sample, of limited size, of all that it is offered. Its order is random too."""
 
     def __init__(self, limit: int) -> None:
@@ -129,7 +127,7 @@ class Calibration:
         if not array.size:
             return
         seen = Range.of(array)
-        if not np.isfinite([seen.low, seen.high]).all():
+        if not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all()):
             raise InputError("the calibration samples give NaN or infinity inside the model")
         self.ranges[value] = seen | self.ranges.get(value, seen)
         if (source := value.producer()) is not None:

@@ -176,11 +176,12 @@ class Checker:
             raise CheckError(f"the exported model fails{where}, {remedy} ({error.__cause__})") from error
         if [y.shape for y in actual] != [y.shape for y in expected]:
             raise CheckError(f"the exported model's outputs differ in shape from PyTorch's{where}, {remedy}")
-        errors = list(map(_distance, actual, expected))
+        errors = list(map(_distance, actual, expected, strict=True))
         allowed = [TOLERANCE * np.abs(y[np.isfinite(y)].astype(np.float64)).max(initial=0) + 1e-5 for y in expected]
         if not np.less_equal(errors, allowed).all() and (exact := self._in_float64(probe, expected)):
-            errors = list(map(_distance, actual, exact))
-            allowed = np.add(allowed, ROUNDING_ALLOWANCE * np.array(list(map(_distance, expected, exact)))).tolist()
+            errors = list(map(_distance, actual, exact, strict=True))
+            rounding = np.array(list(map(_distance, expected, exact, strict=True)))
+            allowed = np.add(allowed, ROUNDING_ALLOWANCE * rounding).tolist()
         if not np.less_equal(errors, allowed).all():
             raise CheckError(f"the exported model differs from PyTorch by up to {max(errors):.3g}{where}, {remedy}")
         return max(errors, default=0.0)

@@ -14,7 +14,8 @@ class Comparison:
 
     def with_float(self, model: ir.Model) -> tuple[float | None, float]:
         """Agreement on the first output's top class, if it has classes, and the outputs' largest relative error."""
-        session, same = open_session(model), []
+        session = open_session(model)
+        same: list[bool] = []
         counts, missed = np.zeros((2, len(model.graph.outputs)))
         for inputs in self.calibration.checks:
             actual, expected = run(session, inputs), run(self.reference, inputs)

@@ -45,7 +45,7 @@ def propagate(graph: ir.Graph) -> None:
                 terms = list(zip((layer.output.scale, *layer.residual_weights), map(known.get, inputs), strict=True))
                 variance = sum((weight * term.scale) ** 2 for weight, term in terms if term)
                 mean = sum((weight * term.bias for weight, term in terms if term), layer.output.bias)
-                expected = Affine(np.sqrt(variance), mean)
+                expected = Affine(np.sqrt(np.asarray(variance)), mean)
             elif layer.kind is Kind.MAX:
                 expected = covering[inputs[0]]
             else:

@@ -29,7 +29,7 @@ class Precision:
     bits: int = 8
     four_levels: bool = False
 
-    def raised(self) -> "Precision":
+    def raised(self) -> Precision:
         return Precision(self.bits if self.four_levels else 8)
 
 

@@ -28,7 +28,7 @@ class Range:
     high: Array
 
     @classmethod
-    def of(cls, channels_last: Array) -> "Range":
+    def of(cls, channels_last: Array) -> Range:
         pixels = channels_last.reshape(-1, channels_last.shape[-1])
         return cls(pixels.min(0).astype(np.float64), pixels.max(0).astype(np.float64))
 
@@ -37,15 +37,15 @@ class Range:
         span: Array = self.high - self.low
         return span
 
-    def __or__(self, other: "Range") -> "Range":
+    def __or__(self, other: Range) -> Range:
         return Range(np.minimum(self.low, other.low), np.maximum(self.high, other.high))
 
-    def widened_to(self, other: "Range") -> "Range":
+    def widened_to(self, other: Range) -> Range:
         """A tensor that was never negative is taken to be rectified, and stays so."""
         both = self | other
         return Range(np.maximum(both.low, 0), both.high) if self.low.min() >= 0 else both
 
-    def then(self, line: Affine) -> "Range":
+    def then(self, line: Affine) -> Range:
         return Range.of(np.array([self.low, self.high]) * line.scale + line.bias)
 
 

@@ -30,26 +30,26 @@ class Affine:
     bias: Array
 
     @classmethod
-    def of(cls, channels: int, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0) -> "Affine":
+    def of(cls, channels: int, scale: ArrayLike = 1.0, bias: ArrayLike = 0.0) -> Affine:
         return cls(np.full(channels, scale, np.float64), np.full(channels, bias, np.float64))
 
     @property
     def is_identity(self) -> bool:
         return bool((self.scale == 1).all() and not self.bias.any())
 
-    def then(self, outer: "Affine") -> "Affine":
+    def then(self, outer: Affine) -> Affine:
         return Affine(outer.scale * self.scale, outer.scale * self.bias + outer.bias)
 
-    def inverse(self) -> "Affine":
+    def inverse(self) -> Affine:
         return Affine(1 / self.scale, -self.bias / self.scale)
 
-    def map(self, rearrange: Callable[[Array], Array]) -> "Affine":
+    def map(self, rearrange: Callable[[Array], Array]) -> Affine:
         return Affine(rearrange(self.scale), rearrange(self.bias))
 
-    def take(self, channels: Array) -> "Affine":
+    def take(self, channels: Array) -> Affine:
         return Affine(self.scale[channels], self.bias[channels])
 
-    def is_close_to(self, other: "Affine") -> bool:
+    def is_close_to(self, other: Affine) -> bool:
         """To within the rounding of float64, and far below a step."""
         return bool((np.abs([self.scale - other.scale, self.bias - other.bias]) <= 1e-6 * np.abs(other.scale)).all())
 
@@ -70,8 +70,8 @@ class Activation:
         if self.ending is Ending.CEILING:
             return np.minimum(v, self.values)
         limit, *coefficients = self.values
-        bend: Array = np.polynomial.polynomial.polyval(np.minimum(np.abs(v), limit), [0, *coefficients])
-        return bend + np.maximum(v, 0)
+        bend = np.polynomial.polynomial.polyval(np.minimum(np.abs(v), limit), [0, *coefficients])
+        return np.asarray(bend + np.maximum(v, 0))
 
     @property
     def floor(self) -> float:
@@ -119,7 +119,7 @@ class Layer:
     notes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
-    def elementwise(cls, output: Affine, **changes: Any) -> "Layer":
+    def elementwise(cls, output: Affine, **changes: Any) -> Layer:
         """A layer whose sum is its input: a depthwise 1x1 convolution with weights of 1."""
         channels = len(output.scale)
         weights = np.ones((channels, 1, 1, 1), np.int8 if changes.get("byte_input") else np.float32)
@@ -193,8 +193,8 @@ class Layer:
         ending = self.activation.ending if self.activation else Ending.BRANCH if self.branch else Ending.PLAIN
         return Operator(self.kind, self.byte_input, self.byte_output, ending, bool(self.weight_levels))
 
-    def activated(self, activation: Activation) -> "Layer":
+    def activated(self, activation: Activation) -> Layer:
         return replace(self, activation=activation).noting(fused=[*self.fused, activation.name])
 
-    def noting(self, **notes: Any) -> "Layer":
+    def noting(self, **notes: Any) -> Layer:
         return replace(self, notes=self.notes | notes)

@@ -19,7 +19,7 @@ class Shuffle:
     channels_outer: int = 0  # 1 if each output channel's values lie together in the input, as in PyTorch
 
     @classmethod
-    def of(cls, node: ir.Node) -> "Shuffle | None":
+    def of(cls, node: ir.Node) -> Shuffle | None:
         if node.domain != DOMAIN or node.op_type not in (FLOAT_SHUFFLE, BYTE_SHUFFLE):
             return None
         block, crop, outer = (node.attributes[name].value for name in ("block", "crop", "channels_outer"))
@@ -34,7 +34,8 @@ class Shuffle:
 
     def spread(self, by_output: Array) -> Array:
         """For each input channel, the value of the output channel that it goes to."""
-        return (np.repeat if self.channels_outer else np.tile)(by_output, math.prod(self.block))
+        count = math.prod(self.block)
+        return np.repeat(by_output, count) if self.channels_outer else np.tile(by_output, count)
 
     def sources(self, by_input: Array) -> Array:
         """As [output channels, pixels of a block]."""

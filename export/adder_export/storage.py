@@ -150,7 +150,7 @@ def _layer_nodes(graph: ir.Graph) -> list[ir.Node]:
 def _notes(node: ir.Node) -> dict[str, Any]:
     try:
         return dict(json.loads(node.doc_string or "{}"))
-    except (ValueError, TypeError):
+    except ValueError, TypeError:
         return {}  # another tool's remark
 
 

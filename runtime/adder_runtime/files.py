@@ -47,7 +47,8 @@ def read_text(path: Path, most_bytes: int) -> str:
 
 
 def file_sha256(path: Path) -> str:
-    return hashlib.sha256(path.read_bytes()).hexdigest()
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def kind_of(path: Path) -> Kind | None:

@@ -5,15 +5,13 @@ import statistics
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, TypeVar
+from typing import Any
 
 from adder_runtime.errors import InputError
 
 BITS = range(4, 9)
 WEIGHT_LEVELS = 4
 SLIVER = 0.015  # of the 2-bit weights and of their work, which may have 8 bits instead
-
-Key = TypeVar("Key")
 
 
 def check_bits(bits: int | None, weight_bits: int | None) -> None:
@@ -36,7 +34,7 @@ class Levels:
     weight_codes: tuple[int, ...] = ()
 
     @classmethod
-    def parse(cls, numbers: Any) -> "Levels":
+    def parse(cls, numbers: Any) -> Levels:
         """From what `numbers` gave. Raises ValueError or TypeError."""
         low, step, bits, *codes = numbers
         valid = math.isfinite(low) and 0 < step < math.inf and bits in BITS and len(codes) in (0, WEIGHT_LEVELS)
@@ -75,7 +73,7 @@ class Rounding:
     pixels: int
 
 
-def cheap_to_mend(layers: Mapping[Key, Rounding]) -> Iterator[Key]:
+def cheap_to_mend[Key](layers: Mapping[Key, Rounding]) -> Iterator[Key]:
     """Layers with more than the usual error, which together hold only a sliver of the weights and of the work."""
     weights = sum(layer.weights for layer in layers.values())
     work = sum(layer.weights * layer.pixels for layer in layers.values())

@@ -71,7 +71,7 @@ class ModelInfo:
         return {PREFIX + key: json.dumps(value) for key, value in values.items() if value is not None}
 
     @classmethod
-    def from_props(cls, props: Mapping[str, str]) -> "ModelInfo":
+    def from_props(cls, props: Mapping[str, str]) -> ModelInfo:
         version = _read(props, "format_version", int)
         if version is not None and version > FORMAT_VERSION:
             raise InputError(
@@ -93,7 +93,7 @@ def _read(props: Mapping[str, str], key: str, kind: type) -> Any:
         return None
     try:
         value = json.loads(props[PREFIX + key])
-    except (ValueError, RecursionError):
+    except ValueError, RecursionError:
         value = None
     if not isinstance(value, kind):
         raise InputError(f"the model's metadata entry {PREFIX + key} is damaged")

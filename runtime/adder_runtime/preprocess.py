@@ -56,7 +56,7 @@ class Preprocess:
         """Pillow's name for the colours that the model takes."""
         return "L" if self.channels == 1 else "RGB"
 
-    def fits_like(self, other: "Preprocess") -> bool:
+    def fits_like(self, other: Preprocess) -> bool:
         """Whether `fit` gives the same pixels for both."""
         return (self.size, self.crop_fraction, self.channels) == (other.size, other.crop_fraction, other.channels)
 
@@ -102,7 +102,7 @@ class Preprocess:
         return {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(self).items()}
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> "Preprocess":
+    def from_dict(cls, values: Mapping[str, Any]) -> Preprocess:
         try:
             return cls(**values)
         except (TypeError, ValueError, OverflowError) as error:

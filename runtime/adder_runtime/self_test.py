@@ -30,12 +30,12 @@ def run_checks() -> list[Check]:
     return [*checks, _check("self-test", _self_test)] if ready_models() else checks
 
 
-def check_target(target: "Target", models: Mapping[str, Path]) -> list[Check]:
+def check_target(target: Target, models: Mapping[str, Path]) -> list[Check]:
     """Whether each model gives this machine's outputs there, on one thread and on all."""
     return [_check(name, partial(_compare_with_here, target, path)) for name, path in models.items()]
 
 
-def _compare_with_here(target: "Target", model: Path) -> str:
+def _compare_with_here(target: Target, model: Path) -> str:
     import numpy as np
 
     from adder_runtime.benchmarking.samples import sample_inputs

@@ -32,7 +32,7 @@ class TensorSpec:
     shape: tuple[int | None, ...]
 
     @classmethod
-    def of(cls, declared: Any) -> "TensorSpec":
+    def of(cls, declared: Any) -> TensorSpec:
         """From ONNX Runtime's description of an input or output."""
         shape = tuple(size if isinstance(size, int) else None for size in declared.shape or ())
         return cls(declared.name, _DTYPES.get(declared.type), shape)

@@ -28,7 +28,7 @@ class Latency:
         return self.mean_ms > 1.25 * self.median_ms
 
     @classmethod
-    def of(cls, seconds: Sequence[float]) -> "Latency":
+    def of(cls, seconds: Sequence[float]) -> Latency:
         milliseconds = 1e3 * np.asarray(seconds)
         median, p90, p99 = np.percentile(milliseconds, (50, 90, 99)).tolist()
         return cls(median, p90, p99, float(milliseconds.mean()), len(milliseconds))

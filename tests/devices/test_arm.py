@@ -100,7 +100,7 @@ def test_the_runner_and_the_c_example_label_frames_as_python_does_here(pi, offic
 def test_the_wheel_installs_and_classifies_with_no_compiler(pi, cifar10_test, tmp_path):
     if not (prefix := os.environ.get("ADDERCTL_ARM_PYTHON")):
         pytest.skip("ADDERCTL_ARM_PYTHON does not name an arm64 Python with adderctl's dependencies")
-    python, bare = f"{prefix}/bin/python3.11", {"PATH": "/nowhere", "PYTHONUSERBASE": str(tmp_path / "user")}
+    python, bare = f"{prefix}/bin/python3", {"PATH": "/nowhere", "PYTHONUSERBASE": str(tmp_path / "user")}
     (wheel,) = (tmp_path / "out").glob("*.whl")
     pi(python, "-m", "pip", "install", "--user", "--no-index", "--no-compile", wheel, env=bare)
     cifar10_test.picture(0).resize((64, 48)).save(tmp_path / "out/cat.png")
@@ -124,8 +124,8 @@ def test_the_resize_gives_this_machines_bytes(tmp_path):
 
 
 def test_a_distributions_onnx_runtime_gets_the_nearest_release(monkeypatch):
-    monkeypatch.setattr(onnxruntime, "__version__", "1.21.0+dfsg")
-    assert b"VERS_1.20.1" in onnxruntime_packages.for_linux("aarch64", silent)[0].read_bytes()
+    monkeypatch.setattr(onnxruntime, "__version__", "1.31.9+dfsg")
+    assert b"VERS_1.31.1" in onnxruntime_packages.for_linux("aarch64", silent)[0].read_bytes()
 
 
 def test_a_second_use_builds_and_downloads_nothing(monkeypatch):

@@ -126,7 +126,7 @@ def _write_twin(model: Path, folder: Path, output: Output) -> Path | None:
     return folder / "twin.onnx"
 
 
-def _show_settings(result: "Benchmark", output: Output) -> None:
+def _show_settings(result: Benchmark, output: Output) -> None:
     rows: list[tuple[object, ...]] = []
     for setting in result.settings:
         speedup = setting.speedup and f"{setting.speedup:.2f}x"
@@ -142,7 +142,7 @@ def _show_settings(result: "Benchmark", output: Output) -> None:
         output.facts({f"cores for {setting.threads} threads": setting.cores for setting in result.settings})
 
 
-def _show_frames(result: "Benchmark", output: Output) -> None:
+def _show_frames(result: Benchmark, output: Output) -> None:
     latencies = {setting.threads: setting.frame_to_label for setting in result.settings if setting.frame_to_label}
     if result.frame:
         output.line()
@@ -156,13 +156,13 @@ def _show_frames(result: "Benchmark", output: Output) -> None:
         )
 
 
-def _cells(figures: "Figures") -> tuple[object, ...]:
+def _cells(figures: Figures) -> tuple[object, ...]:
     latency, peak = figures.latency, figures.peak_memory_bytes
     numbers = (latency.median_ms, latency.p99_ms, figures.samples_per_second, figures.load_ms)
     return (*(number and format_figure(number) for number in numbers), peak and format_bytes(peak))
 
 
-def _show_layers(result: "Benchmark", output: Output, all_layers: bool) -> None:
+def _show_layers(result: Benchmark, output: Output, all_layers: bool) -> None:
     layers, title = result.layers, "Time by layer"
     if not all_layers and len(layers) > SLOWEST_LAYERS:
         layers = sorted(layers, key=lambda layer: -layer.median_us)[:SLOWEST_LAYERS]

@@ -97,7 +97,7 @@ def compare(
         output.line(remark)
 
 
-def _energies(sessions: "list[Session]", entries: "list[Entry]") -> tuple[list[float | None], list[str]]:
+def _energies(sessions: list[Session], entries: list[Entry]) -> tuple[list[float | None], list[str]]:
     """With the remark that goes under the table. Counting operations takes the train extra."""
     if find_spec("onnx_ir") is None:
         return [None] * len(sessions), []
@@ -107,7 +107,7 @@ def _energies(sessions: "list[Session]", entries: "list[Entry]") -> tuple[list[f
     return energies, [REMARK] if any(energies) else []
 
 
-def _cells(name: str, entry: "Entry", first: "Entry", energy: float | None) -> dict[str, str | None]:
+def _cells(name: str, entry: Entry, first: Entry, energy: float | None) -> dict[str, str | None]:
     from adder_cli.device_facts import format_figure
     from adder_cli.scores import format_interval, format_score
 
@@ -126,7 +126,7 @@ def _cells(name: str, entry: "Entry", first: "Entry", energy: float | None) -> d
     }
 
 
-def _as_json(model: Path, entry: "Entry", energy: float | None) -> dict[str, object]:
+def _as_json(model: Path, entry: Entry, energy: float | None) -> dict[str, object]:
     listed: dict[str, object] = {"model": model}
     if metric := entry.metric:
         listed |= {"score_name": metric.name, "score": metric.value, "interval": metric.interval, **metric.figures}

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 __all__ = ["Contender", "Interval", "layers_if_readable", "model_facts", "write_comparison", "write_report"]
 
 
-def layers_if_readable(model: Path) -> Sequence["LayerSummary"]:
+def layers_if_readable(model: Path) -> Sequence[LayerSummary]:
     """Reading a graph takes the train extra, and a file in ONNX's own format. Without, the page lacks only this."""
     if find_spec("onnx_ir") is None:
         return []
@@ -57,7 +57,7 @@ def write_report(
     failures: Sequence[str] | None = None,
     mistakes: Mistakes | None = None,
     worst: Sequence[worst_samples.Sample] = (),
-    layers: Sequence["LayerSummary"] = (),
+    layers: Sequence[LayerSummary] = (),
 ) -> None:
     """`model` comes from `model_facts`. With `failures`, even none, the page opens with a verdict."""
     _write_page(

@@ -43,7 +43,7 @@ class Bar:
     zero: float
 
 
-def histograms(layers: Sequence["LayerSummary"]) -> list[Histogram]:
+def histograms(layers: Sequence[LayerSummary]) -> list[Histogram]:
     weighted = ((layer, layer.weights[np.isfinite(layer.weights)]) for layer in layers if layer.weights is not None)
     return [_histogram(layer, weights) for layer, weights in weighted if len(weights) and weights.min() < weights.max()]
 
@@ -58,7 +58,7 @@ def bars(values: Mapping[str, float | None], template: str) -> list[Bar]:
     ]
 
 
-def _histogram(layer: "LayerSummary", weights: NDArray[Any]) -> Histogram:
+def _histogram(layer: LayerSummary, weights: NDArray[Any]) -> Histogram:
     is_codes, weights = weights.dtype.kind in "iu", weights.astype(np.float64)
     low, high = weights.min(), weights.max()
     if is_codes:  # the same number of codes in every bin, or the chart shows a comb that is not there

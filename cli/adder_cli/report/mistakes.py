@@ -55,10 +55,10 @@ def find_mistakes(score: Score, dataset: Samples, indices: Indices, preprocess: 
     for label in shown:
         counts = np.bincount(score.predictions[score.labels == label], minlength=len(names))
         total, answered = int(counts.sum()), int((score.predictions == label).sum())
-        recall, precision = (Interval.of_share("", counts[label], n) if n else None for n in (total, answered))
+        recall, precision = (Interval.of_share("", int(counts[label]), n) if n else None for n in (total, answered))
         rows.append(Row(names[label], counts[shown].tolist(), total, recall, precision))
-    surest = wrong[np.argsort(-score.confidences[wrong], kind="stable")[:MOST_PICTURES]]
-    originals = dataset.pictures([indices[place] for place in surest]) if len(surest) else []
+    surest = wrong[np.argsort(-score.confidences[wrong], kind="stable")[:MOST_PICTURES]].tolist()
+    originals = dataset.pictures([indices[place] for place in surest]) if surest else []
     pictures = [
         Misjudged(
             dataset.describe(indices[place]),

@@ -20,7 +20,7 @@ class Interval:
     unit: str = "%"
 
     @classmethod
-    def of_share(cls, name: str, hits: float, total: int) -> "Interval":
+    def of_share(cls, name: str, hits: float, total: int) -> Interval:
         return cls(name, 100 * hits / total, *wilson_interval(hits, total))
 
 

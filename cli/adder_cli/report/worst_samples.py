@@ -83,7 +83,7 @@ def _colours(mask: Array) -> Array:
         IGNORED if number < 0 else 255 * np.array(colorsys.hsv_to_rgb(0.618 * number % 1, 0.7, float(number > 0)))
         for number in classes.tolist()
     ]
-    return np.array(palette)[places.reshape(mask.shape)]
+    return np.asarray(np.array(palette)[places.reshape(mask.shape)])
 
 
 def _pictures(output: Array, expected: Array) -> list[Panel]:

@@ -1,7 +1,7 @@
 """The channels-last counterparts of a graph's tensors. A sequence is an image of one row, and a vector of one pixel."""
 
 from collections.abc import Sequence
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -19,7 +19,6 @@ from adder_export.graph import (
 )
 from adder_export.layer import Layer
 
-Item = TypeVar("Item")
 Lowered = Sequence[ir.Value] | None
 
 
@@ -27,7 +26,7 @@ class Declined(Exception):
     """Why a rule leaves a node as it is. The words go into the file, and `inspect` shows them."""
 
 
-def on_both_axes(by_axis: Sequence[Item], neutral: Item) -> tuple[Item, ...]:
+def on_both_axes[Item](by_axis: Sequence[Item], neutral: Item) -> tuple[Item, ...]:
     return (neutral, neutral, *by_axis)[-2:]
 
 
@@ -36,7 +35,7 @@ def on_four_sides(pads: Sequence[int]) -> tuple[int, ...]:
     return (*on_both_axes(pads[:middle], 0), *on_both_axes(pads[middle:], 0))
 
 
-def as_planes(shape: Sequence[Item], neutral: Item) -> tuple[Item, ...]:
+def as_planes[Item](shape: Sequence[Item], neutral: Item) -> tuple[Item, ...]:
     """Batch, channels, height and width."""
     return (*shape[:2], *on_both_axes(shape[2:], neutral))
 

@@ -7,13 +7,13 @@ import numpy as np
 
 from adder_runtime.data.dataset import Dataset
 from adder_runtime.data.names import is_numeral, numbers_by_name
-from adder_runtime.data.samples import AnySamples, Samples
+from adder_runtime.data.samples import Samples
 from adder_runtime.errors import InputError
 from adder_runtime.metadata import ModelInfo
 from adder_runtime.text import format_list
 
 
-def match_classes(dataset: AnySamples, info: ModelInfo, num_classes: int) -> AnySamples:
+def match_classes[AnySamples: Samples](dataset: AnySamples, info: ModelInfo, num_classes: int) -> AnySamples:
     """`dataset`, with labels that count the model's `num_classes` outputs."""
     names = dataset.class_names
     if not names:
@@ -37,7 +37,7 @@ def match_classes(dataset: AnySamples, info: ModelInfo, num_classes: int) -> Any
     return replace(dataset, labels=labels, class_names=tuple(map(info.label, range(num_classes))))
 
 
-def match_names(dataset: AnySamples, known: Sequence[str], owner: str) -> AnySamples:
+def match_names[AnySamples: Samples](dataset: AnySamples, known: Sequence[str], owner: str) -> AnySamples:
     """`dataset`, with labels that count the `known` classes, which are those of `owner`."""
     names = names_of(dataset)
     numbers = np.array(numbers_by_name(names, known))

@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +22,8 @@ from adder_runtime.signature import Arrays, Runnable
 
 __all__ = ["ArrayDataset", "Dataset", "FolderDataset", "Indices", "Labels", "StoredPictures", "digest"]
 
-_Reduced = TypeVar("_Reduced")
 
-DECODING_THREADS = min(os.cpu_count() or 1, 8)
+DECODING_THREADS = min(os.process_cpu_count() or 1, 8)
 THREADED_PIXELS = 128 * 128  # smaller pictures spend their time in Python, where threads only get in the way
 
 
@@ -172,7 +171,7 @@ def read_fitted(paths: Sequence[Path], preprocess: Preprocess) -> Pixels:
     return np.stack(_decode(paths, detail, lambda pixels: fit_frame(pixels, preprocess)))
 
 
-def _decode(paths: Sequence[Path], detail: int, reduce: Callable[[Pixels], _Reduced]) -> list[_Reduced]:
+def _decode[Reduced](paths: Sequence[Path], detail: int, reduce: Callable[[Pixels], Reduced]) -> list[Reduced]:
     first = np.asarray(read_picture(paths[0], detail))
     with ThreadPoolExecutor(DECODING_THREADS) as pool:
         spread = pool.map if len(paths) > 2 and math.prod(first.shape[:2]) >= THREADED_PIXELS else map

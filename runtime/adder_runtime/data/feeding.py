@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,14 +14,11 @@ from adder_runtime.errors import MissingSplitError
 from adder_runtime.files import StrPath
 from adder_runtime.signature import Arrays, Runnable
 
-_Job = TypeVar("_Job")
-_Done = TypeVar("_Done")
 
-
-def read_ahead(read: Callable[[_Job], _Done], jobs: Iterable[_Job], threads: int = 1) -> Iterator[_Done]:
+def read_ahead[Job, Done](read: Callable[[Job], Done], jobs: Iterable[Job], threads: int = 1) -> Iterator[Done]:
     """`map`, with the next results made on threads while the caller, free of the GIL, works on this one."""
     pool = ThreadPoolExecutor(threads)
-    ahead: deque[Future[_Done]] = deque()
+    ahead: deque[Future[Done]] = deque()
     try:
         for job in jobs:
             ahead.append(pool.submit(read, job))

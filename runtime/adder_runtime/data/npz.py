@@ -35,7 +35,7 @@ class Archive:
         self._members = {one.filename[:-4]: one for one in self._zip.infolist() if one.filename.endswith(".npy")}
         self.keys = list(self._members)
 
-    def __getitem__(self, key: str) -> "StoredArray":
+    def __getitem__(self, key: str) -> StoredArray:
         member = self._members[key]
         with _naming_damage(self.path):
             return StoredArray(self.path, key, self._zip.open(member), member.file_size)
@@ -66,7 +66,7 @@ class StoredArray:
 
     def read(self, indices: Labels) -> NDArray[Any]:
         if self._whole is not None or self._by_columns or not self._bytes:
-            return self.load()[indices]
+            return np.asarray(self.load()[indices])
         wanted, order = np.unique(indices, return_inverse=True)
         row_bytes = self._bytes // self.shape[0]
         content = bytearray()
@@ -98,13 +98,13 @@ class StoredRows:
     places: Labels | None = None
 
     @classmethod
-    def of(cls, array: StoredArray) -> "StoredRows":
+    def of(cls, array: StoredArray) -> StoredRows:
         return cls(array, array.shape[1:])
 
     def read(self, indices: Indices) -> NDArray[Any]:
         return self.convert(self.array.read(self._places_of(indices)))
 
-    def subset(self, indices: Indices) -> "StoredRows":
+    def subset(self, indices: Indices) -> StoredRows:
         return replace(self, places=self._places_of(indices))
 
     def _places_of(self, indices: Indices) -> Labels:

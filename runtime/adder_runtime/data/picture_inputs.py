@@ -21,7 +21,7 @@ class PictureInput:
     raw: bool
 
     @classmethod
-    def of(cls, model: Runnable) -> "PictureInput":
+    def of(cls, model: Runnable) -> PictureInput:
         if len(model.inputs) != 1 or len(shape := model.inputs[0].shape) not in (1, 4):  # 1: a checkpoint's batch
             raise InputError(f"{model.path} takes no pictures, but {'; '.join(map(str, model.inputs))}")
         last = model.info.input_format == "uint8-nhwc" or takes_channels_last(shape)

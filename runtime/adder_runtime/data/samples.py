@@ -4,7 +4,7 @@ import hashlib
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,6 @@ from adder_runtime.signature import Arrays, Runnable
 Labels = NDArray[np.int64]
 Digests = NDArray[np.uint64]
 Indices = Sequence[int] | NDArray[np.int64]
-AnySamples = TypeVar("AnySamples", bound="Samples")
 
 BATCH_VALUES = 3 * 32 * 32 * 32  # enough to hide Python's overhead, and few enough that activations stay in cache
 
@@ -28,7 +27,7 @@ class Rows(Protocol):
 
     def read(self, indices: Indices) -> NDArray[Any]: ...
 
-    def subset(self, indices: Indices) -> "Rows": ...
+    def subset(self, indices: Indices) -> Rows: ...
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -94,7 +93,7 @@ class Samples(ABC):
             return self.targets.read(indices)
         return self.labels[np.asarray(indices)] if self.labelled else None
 
-    def subset(self: AnySamples, indices: Indices) -> AnySamples:
+    def subset(self, indices: Indices) -> Self:
         """These samples as a dataset."""
         chosen = np.asarray(indices, np.int64)
         return replace(
@@ -117,7 +116,7 @@ class Samples(ABC):
             return range(limit)
         return np.sort(np.random.default_rng(0).choice(len(self), limit, replace=False))
 
-    def first(self: AnySamples, limit: int | None) -> AnySamples:
+    def first(self, limit: int | None) -> Self:
         """The `sample` as a dataset."""
         return self if limit is None or limit >= len(self) else self.subset(self.sample(limit))
 

@@ -33,7 +33,7 @@ class _Filter:
     bits: bytes
 
     @classmethod
-    def of(cls, digests: Digests) -> "_Filter":
+    def of(cls, digests: Digests) -> _Filter:
         count = len(digests)
         size = max(min(BITS_A_SAMPLE * count, MOST_BITS), FEWEST_BITS_A_SAMPLE * count, FEWEST_BITS) // 8 * 8
         probes = min(max(round(size / count * math.log(2)), 1), 16)
@@ -64,7 +64,7 @@ class Seen:
     def __bool__(self) -> bool:
         return bool(self.filters)
 
-    def __or__(self, other: "Seen") -> "Seen":
+    def __or__(self, other: Seen) -> Seen:
         return Seen(tuple(dict.fromkeys(self.filters + other.filters)))
 
     def holds(self, digests: Digests) -> Mask:
@@ -73,19 +73,19 @@ class Seen:
             seen |= one.holds(digests)
         return seen
 
-    def plus(self, digests: Digests) -> "Seen":
+    def plus(self, digests: Digests) -> Seen:
         """This record, with the samples that it lacks."""
         return self | Seen.of(digests[~self.holds(digests)])
 
     @classmethod
-    def of(cls, digests: Digests) -> "Seen":
+    def of(cls, digests: Digests) -> Seen:
         return cls((_Filter.of(np.unique(digests)),) if len(digests) else ())
 
     def to_json(self) -> list[dict[str, Any]]:
         return [vars(one) | {"bits": base64.b64encode(one.bits).decode()} for one in self.filters]
 
     @classmethod
-    def from_json(cls, record: Any) -> "Seen":
+    def from_json(cls, record: Any) -> Seen:
         try:
             filters = [
                 _Filter(int(one["samples"]), int(one["probes"]), base64.b64decode(one["bits"])) for one in record
@@ -97,7 +97,7 @@ class Seen:
         return cls(tuple(filters))
 
     @classmethod
-    def by(cls, *provenances: Mapping[str, Any] | None) -> "Seen":
+    def by(cls, *provenances: Mapping[str, Any] | None) -> Seen:
         """What any of these models trained on."""
         seen = cls()
         for provenance in provenances:

@@ -10,7 +10,7 @@ import numpy as np
 
 from adder_runtime.data.classes import match_names, refuse_other_kind
 from adder_runtime.data.opening import Notify, open_dataset, open_labelled, open_samples, print_note
-from adder_runtime.data.samples import AnySamples, Digests, Indices, Labels, Samples
+from adder_runtime.data.samples import Digests, Indices, Labels, Samples
 from adder_runtime.data.seen import Mask, Seen
 from adder_runtime.data.tensors import TensorDataset
 from adder_runtime.errors import InputError, MissingSplitError
@@ -160,7 +160,7 @@ def _share_of_each_class(digests: Digests, labels: Labels, barred: Mask, share: 
     return np.isin(digests, np.concatenate(chosen))
 
 
-def _without(test: AnySamples, trained_on: Mask) -> AnySamples:
+def _without[AnySamples: Samples](test: AnySamples, trained_on: Mask) -> AnySamples:
     if not trained_on.any():
         return test
     note = f"Left out of the test, having been trained on: {trained_on.sum():,} of {len(test):,}"

@@ -36,7 +36,7 @@ class LocalTarget(Target):
     def connect(self) -> None:
         self.device = f"local ({platform.system()} {platform.machine()})"
 
-    def _load(self, model: StrPath, threads: int | None, profile: bool) -> "LocalModel":
+    def _load(self, model: StrPath, threads: int | None, profile: bool) -> LocalModel:
         return LocalModel(self, model, threads, profile)
 
     def footprint(self, model: StrPath, threads: int | None, inputs: Arrays) -> Measurements:

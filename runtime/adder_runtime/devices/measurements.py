@@ -32,7 +32,7 @@ class Measurements:
     throttled: bool | None = None
 
     @classmethod
-    def from_report(cls, report: Report, device: str, emulated: bool, latency_ms: float | None) -> "Measurements":
+    def from_report(cls, report: Report, device: str, emulated: bool, latency_ms: float | None) -> Measurements:
         known = device, report["kernel"], report["onnxruntime"], _integer(report, "threads")
         if emulated:  # all else would describe the emulator and its host
             return cls(*known, emulated=True)
@@ -64,5 +64,5 @@ def _throttled(report: Report) -> bool | None:
 def _integer(report: Report, name: str, base: int = 10) -> int | None:
     try:
         return int(report[name], base)
-    except (KeyError, ValueError):
+    except KeyError, ValueError:
         return None

@@ -34,9 +34,9 @@ class Target(ABC):
     def connect(self) -> None: ...
 
     @abstractmethod
-    def _load(self, model: StrPath, threads: int | None, profile: bool) -> "LoadedModel": ...
+    def _load(self, model: StrPath, threads: int | None, profile: bool) -> LoadedModel: ...
 
-    def load(self, model: StrPath, threads: int | None = None, *, profile: bool = False) -> "LoadedModel":
+    def load(self, model: StrPath, threads: int | None = None, *, profile: bool = False) -> LoadedModel:
         """`model` is an ONNX file or a ready model's name. `threads` defaults to one per core."""
         return self._resources.enter_context(closing(self._load(model, threads, profile)))
 

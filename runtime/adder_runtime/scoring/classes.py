@@ -81,7 +81,7 @@ class Disagreement:
     gained: int
 
     @classmethod
-    def between(cls, model: Score, reference: Score) -> "Disagreement":
+    def between(cls, model: Score, reference: Score) -> Disagreement:
         return cls(
             samples=model.samples,
             differing=int((model.predictions != reference.predictions).sum()),

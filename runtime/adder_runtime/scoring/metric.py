@@ -111,7 +111,7 @@ class SummedMetric(Metric):
         reach = _reach(self._without_each_group())
         return self.value - reach, self.value + reach
 
-    def reach_of_gap(self, other: "SummedMetric", key: str) -> float:
+    def reach_of_gap(self, other: SummedMetric, key: str) -> float:
         """How far the true gap to another model may lie from the one on these samples, with 95% confidence."""
         return _reach(self._without_each_group(key) - other._without_each_group(key))
 

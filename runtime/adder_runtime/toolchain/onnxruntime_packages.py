@@ -22,8 +22,6 @@ ONNXRUNTIME = "libonnxruntime.so"
 AAR_VARIABLE = "ADDERCTL_ONNXRUNTIME_AAR"
 
 _LICENCES = ("LICENSE", "ThirdPartyNotices.txt")
-_OLDEST = (1, 20, 1)  # earlier wheels lack the C library
-_WHEEL_PYTHON = "3.13"  # every release since has a wheel for it, whichever Python runs here
 
 Runtime = tuple[Path, tuple[Path, ...]]
 
@@ -33,16 +31,15 @@ def for_linux(machine: str, progress: Progress) -> Runtime:
 
     Distributions build releases that PyPI never had.
     """
-    own = tuple(map(int, re.findall(r"\d+", onnxruntime.__version__)[:3]))
-    oldest, newest = (".".join(map(str, release)) for release in (_OLDEST, max(own, _OLDEST)))
+    newest = ".".join(re.findall(r"\d+", onnxruntime.__version__)[:3])
     folder = tools.cache(f"onnxruntime-{newest}-linux-{machine}")
     members = {name: f"onnxruntime/{name}" for name in _LICENCES} | {ONNXRUNTIME: f"onnxruntime/capi/{ONNXRUNTIME}.*"}
     if not all((folder / name).is_file() for name in members):
         with tempfile.TemporaryDirectory() as download, progress("Downloading ONNX Runtime (only once)", None):
             pip = [sys.executable, "-I", "-m", "pip", "download", "--no-deps", "--only-binary=:all:", "-d", download]
             pip += [f"--platform=manylinux_2_{minor}_{machine}" for minor in (27, GLIBC[1])]
-            wanted = f"onnxruntime>={oldest},<={newest},!=1.21.0"  # 1.21.0 hits an illegal instruction on a Pi 4
-            tools.run([*pip, f"--python-version={_WHEEL_PYTHON}", wanted], f"pip cannot get {wanted} for {machine}:")
+            wanted = f"onnxruntime<={newest}"
+            tools.run([*pip, wanted], f"pip cannot get {wanted} for {machine}:")
             _extract(next(Path(download).glob("*.whl")), members, folder)
     return folder / ONNXRUNTIME, tuple(folder / name for name in _LICENCES)
 
