@@ -9,6 +9,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from adder.checkpoint.legacy import load_legacy
+from adder.checkpoint.stand_ins import StandIn, stand_in_for
 from adder_runtime.errors import InputError
 from adder_runtime.files import StrPath, require_file
 
@@ -16,26 +18,6 @@ MAX_BYTES = 4 * 2**30
 MAX_MODULES = 100_000
 
 _NESTING_KEYS = ("state_dict", "model", "model_state_dict", "model_state", "net")
-# torch can list what a zip file names, but not a legacy one. These are what people save beside their weights.
-_LEGACY_NAMES = (
-    "argparse.Namespace",
-    "numpy.dtype",
-    "numpy.ndarray",
-    *(f"numpy.{core}.multiarray.{name}" for core in ("core", "_core") for name in ("scalar", "_reconstruct")),
-)
-_RESAVE = "torch.save(torch.load({!r}, map_location='cpu', weights_only=False).state_dict(), 'weights.pt')"
-
-
-class StandIn:
-    """Takes the place of every class and function that a pickle names, and only keeps the state it is given."""
-
-    state: object = None
-
-    def __init__(self, *arguments: object) -> None:
-        pass
-
-    def __setstate__(self, state: object) -> None:
-        self.state = state
 
 
 def read_file(path: StrPath) -> object:
@@ -43,23 +25,16 @@ def read_file(path: StrPath) -> object:
     path = require_file(path, "a checkpoint")
     _check_size(path, path.stat().st_size)
     with path.open("rb") as file:
-        head = file.read(1 << 20)
-    is_zip = head.startswith(b"PK\x03\x04")
+        head = file.read(64)
     try:
         if head[8:9] == b"{":
             from safetensors.torch import load_file
 
             return load_file(path)
-        return _unpickle(path, is_zip)
+        return _load_zip(path) if head.startswith(b"PK\x03\x04") else load_legacy(path)
     except InputError, ImportError:
         raise
     except Exception as error:  # a damaged file can raise anything
-        if head.startswith(b"\x80") and b"_modules" in head:
-            raise InputError(
-                f"{path} is a whole pickled module in torch's legacy format, which cannot be read without running "
-                f"its code. If you trust it, save its weights, in Python beside the model's source:\n"
-                + _RESAVE.format(str(path))
-            ) from error
         if head.startswith(b"version https://git-lfs"):
             raise InputError(f"{path} is a Git LFS pointer, not the checkpoint itself: run git lfs pull") from error
         if "TorchScript" in str(error):
@@ -70,24 +45,18 @@ def read_file(path: StrPath) -> object:
         ) from error
 
 
-def _unpickle(path: Path, is_zip: bool) -> object:
-    names: tuple[str, ...] = _LEGACY_NAMES
-    if is_zip:
-        with zipfile.ZipFile(path) as archive:
-            _check_size(path, sum(member.file_size for member in archive.infolist()))
-            # torch.load ignores the checksums. torch.save can be told to leave them zero.
-            if any(member.CRC for member in archive.infolist()) and archive.testzip():
-                raise zipfile.BadZipFile("a checksum does not match")
-        names = tuple(torch.serialization.get_unsafe_globals_in_checkpoint(path))
-    stand_ins: list[Any] = [(_plain_dict if name == "collections.defaultdict" else StandIn, name) for name in names]
+def _load_zip(path: Path) -> object:
+    with zipfile.ZipFile(path) as archive:
+        _check_size(path, sum(member.file_size for member in archive.infolist()))
+        # torch.load ignores the checksums. torch.save can be told to leave them zero.
+        if any(member.CRC for member in archive.infolist()) and archive.testzip():
+            raise zipfile.BadZipFile("a checksum does not match")
+    names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    stand_ins: list[Any] = [(stand_in_for(name), name) for name in names]
     # Opened here, because torch.load would choose a reader by the file's name.
     with torch.serialization.safe_globals(stand_ins), warnings.catch_warnings(), path.open("rb") as file:
         warnings.simplefilter("ignore")
         return torch.load(file, map_location="cpu", weights_only=True)
-
-
-def _plain_dict(*_: object) -> dict[object, object]:
-    return {}
 
 
 def find_weights(content: object, path: StrPath) -> dict[str, Tensor]:

@@ -17,6 +17,7 @@ from torch import nn
 
 import adder
 from adder.checkpoint import FORMAT_VERSION, Checkpoint, load_model, reading
+from adder.checkpoint.reading import find_weights, read_file
 from adder.low_bit import levels_of, set_levels
 from adder.network import Network
 from adder_runtime.errors import InputError
@@ -57,8 +58,6 @@ HABITS = {
     "parameters": lambda model: model.state_dict(keep_vars=True),
     "old batch norm": lambda model: {k: v for k, v in model.state_dict().items() if "num_batches" not in k},
     "float64": lambda model: {key: value.double() for key, value in model.state_dict().items()},
-}
-ZIP_HABITS = {
     "whole": lambda model: model,
     "whole and parallel": nn.DataParallel,
     "whole and nested": lambda model: {"model": model, "optimizer": torch.optim.SGD(model.parameters())},
@@ -66,11 +65,10 @@ ZIP_HABITS = {
 }
 
 
-@pytest.mark.parametrize(
-    ("habit", "zipped"), [*((habit, False) for habit in HABITS), *((habit, True) for habit in HABITS | ZIP_HABITS)]
-)
+@pytest.mark.parametrize("zipped", [False, True])
+@pytest.mark.parametrize("habit", HABITS)
 def test_checkpoints_load_as_people_save_them(model, path, habit, zipped):
-    torch.save((HABITS | ZIP_HABITS)[habit](model), path, _use_new_zipfile_serialization=zipped)
+    torch.save(HABITS[habit](model), path, _use_new_zipfile_serialization=zipped)
     loaded = load_model(path, "resnet8")
     assert (loaded.network, loaded.in_channels, loaded.preprocess) == (
         Network("resnet8", "adder", "plain", 7, 1),
@@ -93,13 +91,24 @@ def test_a_checkpoint_saved_on_a_gpu_loads(model, path, monkeypatch):
     assert torch.equal(load_model(path, "resnet8").model(X), model(X))
 
 
-def test_a_legacy_whole_module_is_refused_with_a_line_that_works(model, path, monkeypatch):
-    torch.save(model, path, _use_new_zipfile_serialization=False)
-    with pytest.raises(InputError, match="whole pickled module") as refusal:
-        load_model(path, "resnet8")
-    monkeypatch.chdir(path.parent)
-    exec(str(refusal.value).splitlines()[-1], {"torch": torch})
-    assert torch.equal(load_model("weights.pt", "resnet8").model(X), model(X))
+def test_the_legacy_format_keeps_types_views_and_shared_storage(path):
+    base = torch.arange(24.0).view(4, 6)
+    tensors = {"part": base[1:, 2:], "turned": base.T, "empty": torch.ones(0, 2), "scalar": torch.tensor(7)}
+    tensors |= {str(dtype): base.to(dtype) for dtype in (torch.bfloat16, torch.float16, torch.int8, torch.bool)}
+    torch.save(tensors, path, _use_new_zipfile_serialization=False)
+    torch.testing.assert_close(find_weights(read_file(path), path), tensors, rtol=0, atol=0)
+
+
+def test_a_damaged_legacy_file_gives_weights_or_a_message(path):
+    torch.save({"w": torch.ones(2, 3), "b": torch.ones(2)}, path, _use_new_zipfile_serialization=False)
+    whole, random, refusals = path.read_bytes(), np.random.default_rng(0), 0
+    for place in range(len(whole)):
+        path.write_bytes(whole[:place] + random.bytes(1) + whole[place + 1 :])
+        try:
+            find_weights(read_file(path), path)
+        except InputError:
+            refusals += 1
+    assert len(whole) / 3 < refusals < len(whole)
 
 
 class Call:
@@ -116,7 +125,7 @@ def test_no_code_in_a_file_is_run(model, path, function, zipped):
     mark = path.with_name("mark")
     call = Call(os.mkdir, (str(mark),)) if function == "mkdir" else Call(exec, (f"open({str(mark)!r}, 'w')",))
     torch.save({"model": model.state_dict(), "extra": call}, path, _use_new_zipfile_serialization=zipped)
-    if zipped and function == "exec":
+    if not zipped or function == "exec":
         load_model(path, "resnet8")
     else:
         with pytest.raises(InputError, match="without running its code"):

@@ -4,7 +4,7 @@ import io
 import pickle
 import pickletools
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -55,13 +55,13 @@ class _InertUnpickler(pickle.Unpickler):
 def load_inert(path: Path) -> object:
     content = path.read_bytes()
     try:
-        _check_claims(content)
+        check_claims(content)
         return _InertUnpickler(io.BytesIO(content), encoding="bytes").load()
     except Exception as error:  # a damaged pickle can raise anything
         raise InputError(f"{path} is cut off or is not a CIFAR batch: {error}") from error
 
 
-def _check_claims(content: bytes) -> None:
+def check_claims(content: bytes | BinaryIO) -> None:
     """The unpickler allocates whatever a length or a memo index claims. The disassembler checks lengths first."""
     for count, (opcode, argument, _) in enumerate(pickletools.genops(content)):
         if opcode.name.endswith("PUT") and isinstance(argument, int) and argument > count:
