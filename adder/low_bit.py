@@ -13,7 +13,7 @@ from adder.adaptive_rate import AdderLayer
 from adder.batch_norm import refresh_batch_norm
 from adder.geometry import by_channel
 from adder.weight_levels import round_to_levels, sample_patches
-from adder_runtime.levels import Levels, Rounding, cheap_to_mend, check_bits, search_range
+from adder_runtime.levels import Levels, Rounding, cheap_to_mend, check_bits, search_range, usual_reach
 
 SEARCH_SAMPLES = 32
 REACH = 0.6  # how far a weight starts from its level, at most, as a share of the way to where it would round otherwise
@@ -56,12 +56,14 @@ def choose_levels(model: nn.Module, images: Tensor, bits: int = 4, weight_bits: 
     def choose(layer: Any, inputs: tuple[Tensor]) -> None:
         if layer.levels is not None:
             return
-        x = inputs[0][:SEARCH_SAMPLES]
+        peaks = inputs[0].abs().reshape(len(inputs[0]), -1).amax(1)
+        usual = inputs[0][~(peaks > usual_reach(peaks.tolist()))]
+        x = usual[:SEARCH_SAMPLES]
         target = _outputs(layer, x)
-        layer.levels = _best_levels(layer, inputs[0], target, bits)
+        layer.levels = _best_levels(layer, usual, target, bits)
         if weight_bits == 2:
             originals[layer] = layer.weight.clone()
-            layer.levels = _with_four_levels(layer, inputs[0], layer.levels)
+            layer.levels = _with_four_levels(layer, usual, layer.levels)
             missed = (_outputs(layer, x) - target).var(0) / (target.var(0) + 1e-12)
             roundings[layer] = Rounding(float(missed.mean().sqrt()), layer.weight.numel(), len(target))
 

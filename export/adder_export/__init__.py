@@ -2,7 +2,8 @@
 
 from typing import TYPE_CHECKING, Any
 
-from adder_export.quantizer import LayerError, QuantizeReport, quantize
+from adder_export.plan import LayerError
+from adder_export.quantizer import QuantizeReport, quantize
 
 if TYPE_CHECKING:
     from adder_export.exporter import ExportReport, export

@@ -1,7 +1,9 @@
 """Runs the float model on sample inputs, for the range of each tensor and a fair sample of each layer's inputs."""
 
+import copy
 import hashlib
 import heapq
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
@@ -15,6 +17,7 @@ from adder_export.layer import NO_CLAMP, Affine, Array, Layer
 from adder_export.running import open_session, run, run_layer
 from adder_export.steps import Activate, Move, find_steps
 from adder_runtime.errors import InputError
+from adder_runtime.levels import usual_reach
 from adder_runtime.metadata import ModelInfo
 
 Batch = Array | Sequence[Array] | Mapping[str, Array]
@@ -28,6 +31,7 @@ NEVER_HELD_OUT = 16  # of the first samples, since so few are all needed
 USABLE_SPREAD = (0.3, 3.3)
 TYPICAL_SPREAD = (0.6, 1.7)
 TYPICAL_COUNT = 3
+WORTH_CUTTING = 1.5  # times the usual reach
 
 
 class Reservoir[Item]:
@@ -53,6 +57,9 @@ class Calibration:
     def __init__(self, model: ir.Model, batches: Iterable[Batch]) -> None:
         graph = self.graph = model.graph
         self.ranges: dict[ir.Value, Range] = {}
+        self.rare_peaks = 0  # of the samples that `ranges` do not cover
+        self._peaks: dict[ir.Value, dict[int, float]] = defaultdict(dict)  # by the sample's number
+        self._reaches: dict[ir.Value, float] = {}
         self.output_pixels: dict[ir.Node, int] = {}  # of one sample
         self.pixel_grids: dict[ir.Value, Affine] = {}  # of pictures, whose values were bytes to begin with
         self._sampled = {node: operands(node)[0] for node, layer in layers(graph) if layer.has_learned_weights}
@@ -87,7 +94,22 @@ class Calibration:
         self.spread = self._spread()
         if not USABLE_SPREAD[0] <= self.spread <= USABLE_SPREAD[1]:
             raise InputError(self._complaint())
-        self._widen(ModelInfo.from_props(model.metadata_props))
+        self._seen, self._info = dict(self.ranges), ModelInfo.from_props(model.metadata_props)
+        self._widen()
+
+    def without_rare_peaks(self) -> Iterator[Calibration]:
+        """The same with ranges for the usual samples, if a few others go far beyond those."""
+        reaches = {value: usual_reach(list(peaks.values())) for value, peaks in self._peaks.items()}
+        rare = {number for value, peaks in self._peaks.items() for number in peaks if peaks[number] > reaches[value]}
+        if any(max(peaks.values()) > WORTH_CUTTING * reaches[value] for value, peaks in self._peaks.items()):
+            usual = copy.copy(self)
+            usual.rare_peaks, usual._reaches, usual.pixel_grids = len(rare), reaches, {}
+            usual.ranges = {
+                value: Range(*np.clip([seen.low, seen.high], -reaches[value], reaches[value]))
+                for value, seen in self._seen.items()
+            }
+            usual._widen()
+            yield usual
 
     def _distinct(self, samples: Iterable[list[Array]]) -> Iterator[tuple[list[Array], bool]]:
         """Each new sample, and whether it is held out. That place varies, since classes may take turns."""
@@ -130,6 +152,7 @@ class Calibration:
         if not (np.isfinite(seen.low).all() and np.isfinite(seen.high).all()):
             raise InputError("the calibration samples give NaN or infinity inside the model")
         self.ranges[value] = seen | self.ranges.get(value, seen)
+        self._peaks[value][self.count] = float(max(seen.high.max(), -seen.low.min()))
         if (source := value.producer()) is not None:
             self.output_pixels[source] = array.size // array.shape[-1]
         if value in self._samples:
@@ -140,6 +163,8 @@ class Calibration:
         parts = self._samples[self._sampled[node]].items()
         if not parts:
             raise InputError(f"no calibration sample reaches the layer {node.name}")
+        if reach := self._reaches.get(self._sampled[node]):
+            parts = [part for part in parts if np.abs(part).max() <= reach] or parts
         return np.concatenate([part for part in parts if part.shape[1:] == parts[0].shape[1:]])
 
     def _spread(self) -> float:
@@ -155,11 +180,11 @@ class Calibration:
                     return float(np.median(values.std(0)[alive] / layer.expected.scale[alive]))
         return 1.0
 
-    def _widen(self, info: ModelInfo) -> None:
+    def _widen(self) -> None:
         """Real data goes beyond what few samples, or dim ones, show."""
         for value, seen in self.ranges.items():
             layer, step = _source_layer(value), self.steps.get(value.producer())  # type: ignore[arg-type]
-            if pixels := self._pixel_range(value, layer, info):
+            if pixels := self._pixel_range(value, layer, self._info):
                 self.ranges[value] = both = seen | pixels
                 if (both.span < 1.001 * pixels.span).all():
                     grid = Affine(pixels.span / TOP_CODE, pixels.low)

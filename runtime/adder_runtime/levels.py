@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any
@@ -12,6 +12,7 @@ from adder_runtime.errors import InputError
 BITS = range(4, 9)
 WEIGHT_LEVELS = 4
 SLIVER = 0.015  # of the 2-bit weights and of their work, which may have 8 bits instead
+FEWEST_PEAKS = 20  # of samples, to tell a rare one
 
 
 def check_bits(bits: int | None, weight_bits: int | None) -> None:
@@ -83,6 +84,14 @@ def cheap_to_mend[Key](layers: Mapping[Key, Rounding]) -> Iterator[Key]:
         if layers[key].error > usual and spent + costs[key] <= SLIVER:
             spent += costs[key]
             yield key
+
+
+def usual_reach(peaks: Sequence[float]) -> float:
+    """The size past which a sample's largest value is a rare peak: twice what nine samples in ten stay under.
+
+    Some pretrained networks answer one picture in fifty with values ten times the usual, which decide nothing.
+    """
+    return (len(peaks) >= FEWEST_PEAKS and 2 * statistics.quantiles(peaks, n=10)[-1]) or math.inf
 
 
 def search_range(error: Callable[[float, float], float], signed: bool) -> tuple[float, float]:

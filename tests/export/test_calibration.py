@@ -106,3 +106,35 @@ def test_what_stays_in_float_is_named_with_its_reason(tmp_path, target):
     assert [(layer.name, layer.bits) for layer in report.layers if layer.reason] == [("parts.volume", 32)]
     reasons = {layer.operator: layer.why_float for layer in summarize(target)}
     assert "no integer form" in reasons["Cos"] and reasons["Conv"] and not reasons["QAdderConvToFloat"]
+
+
+def with_rare_peaks(count, seed):
+    """One sample in 25 has a pixel of 80 times the usual size."""
+    x = np.random.default_rng(seed).standard_normal((count, 4, 8, 8), np.float32)
+    x[3::25, 0, 0, 0] = 80
+    return x
+
+
+def exported(model, tmp_path):
+    x = torch.randn(64, 4, 8, 8)
+    return adder_export.export(settled(model, x), x, tmp_path / "float.onnx").path
+
+
+@pytest.mark.parametrize(("bits", "tolerance"), [(8, 0.04), (4, 0.2)])
+def test_rare_peaks_do_not_coarsen_the_other_samples(tmp_path, target, bits, tolerance):
+    torch.manual_seed(0)
+    stem = nn.Conv2d(4, 8, 1), nn.BatchNorm2d(8), nn.ReLU()
+    model = nn.Sequential(*stem, unit(8, 8, 1), nn.ReLU(), nn.Flatten(), nn.Linear(512, 4))
+    source, usual = exported(model, tmp_path), np.random.default_rng(1).standard_normal((64, 4, 8, 8), np.float32)
+    report = adder_export.quantize(source, [with_rare_peaks(200, 0)], target, bits=bits)
+    assert 4 <= report.rare_peaks <= 8
+    assert [layer.bits for layer in report.layers] == [8, bits, 8]
+    assert error_of(Session(target).run_all(usual), Session(source).run_all(usual)) < tolerance
+
+
+def test_rare_peaks_are_kept_where_they_are_what_the_model_measures(tmp_path, target):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(4, 8, 1), nn.ReLU(), nn.AdaptiveMaxPool2d(1), nn.Flatten(), nn.Linear(8, 1))
+    source, x = exported(model, tmp_path), with_rare_peaks(100, 1)
+    assert adder_export.quantize(source, [with_rare_peaks(200, 0)], target).rare_peaks == 0
+    assert error_of(Session(target).run_all(x), Session(source).run_all(x)) < 0.05

@@ -15,7 +15,7 @@ from torch import nn
 
 import adder
 import adder_export
-from adder_export import quantizer
+from adder_export import plan
 from adder_export.storage import pack_bits, unpack_bits
 from adder_runtime import Session
 from adder_runtime.errors import CheckError, InputError
@@ -159,11 +159,18 @@ def test_channels_of_unlike_range_get_a_grid_each_or_stay_in_float(tmp_path, gro
 
 @pytest.mark.parametrize(("allowed", "bits"), [(1, [8, 4, 4, 8]), (0.02, [8, 8, 4, 8]), (1e-7, None)])
 def test_a_collapsed_model_is_never_handed_over(files, tmp_path, monkeypatch, allowed, bits):
-    monkeypatch.setattr(quantizer, "COLLAPSED", allowed)
+    monkeypatch.setattr(plan, "COLLAPSED", allowed)
     with pytest.raises(CheckError, match="would ruin it") if bits is None else contextlib.nullcontext():
         report = adder_export.quantize(files[0], [X.numpy()], tmp_path / "model.onnx", bits=4)
         assert [layer.bits for layer in report.layers] == bits
     assert (tmp_path / "model.onnx").exists() == (bits is not None)
+
+
+@pytest.mark.parametrize(("allowed", "bits"), [(0.02, [8, 8, 4, 8]), (0, [8, 8, 8, 8])])
+def test_layers_get_more_bits_while_that_mends_a_poor_model(files, tmp_path, monkeypatch, allowed, bits):
+    monkeypatch.setattr(plan, "POOR", allowed)
+    report = adder_export.quantize(files[0], [X.numpy()], tmp_path / "model.onnx", bits=4)
+    assert [layer.bits for layer in report.layers] == bits
 
 
 def test_quantize_refuses_what_it_cannot_use(files, tmp_path):

@@ -41,6 +41,14 @@ def test_levels_hold_zero_and_leave_out_outliers():
     assert layer.levels.low < -1 and 1 < layer.levels.high < 15
 
 
+def test_levels_are_chosen_for_the_usual_samples():
+    torch.manual_seed(0)
+    layer, x = adder.AdderConv2d(8, 8, 3, padding=1), torch.randn(40, 8, 8, 8)
+    x[0] *= 300
+    choose_levels(layer, x, 4)
+    assert 1 < layer.levels.high < 5
+
+
 @pytest.mark.parametrize("weight_bits", [None, 2])
 def test_the_quantized_file_rounds_as_training_did(weight_bits, tmp_path):
     torch.manual_seed(0)
@@ -68,7 +76,7 @@ def test_a_small_layer_that_fine_tuning_spared_gets_8_bits(tmp_path):
     assert [layer.weight_bits for layer in report.layers] == [8, 2, 2]
 
 
-def test_two_bit_weights_serve_signed_inputs_groups_and_branches(tmp_path):
+def test_two_bit_weights_serve_signed_inputs_groups_and_branches(tmp_path, monkeypatch):
     def forward(p, x):
         branch = p.grouped(first := p.signed(x).relu())
         y = (first + branch).relu()
@@ -78,6 +86,7 @@ def test_two_bit_weights_serve_signed_inputs_groups_and_branches(tmp_path):
     parts = {"signed": unit(8, 16), "grouped": unit(16, 16, groups=2), "depthwise": unit(16, 16, groups=16)}
     model, x = Graph(forward, last=nn.Conv2d(16, 4, 1), **parts), torch.randn(96, 8, 8, 8)
     source = adder_export.export(settled(model, x), x, tmp_path / "float.onnx").path
+    monkeypatch.setattr("adder_export.plan.POOR", 0.4)  # random weights suffer more than trained ones
     report = adder_export.quantize(source, [x[:64].numpy()], tmp_path / "int2.onnx", weight_bits=2)
     assert [(layer.bits, layer.weight_bits) for layer in report.layers] == [(4, 2)] * 3 + [(8, 8)]
     assert "QLevelAdderConvWithBranch" in operators(report.path)

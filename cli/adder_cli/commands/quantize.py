@@ -63,6 +63,7 @@ def quantize(
             "size": f"{format_bytes(report.bytes)}, from {format_bytes(report.float_bytes)}",
             "adder layers": ", ".join(kinds) or None,
             "samples": report.samples,
+            "rare peaks": f"those of {report.rare_peaks} samples are cut off" if report.rare_peaks else None,
             "agreement": None
             if report.agreement is None
             else f"{report.agreement:.2f}% with float, on {report.held_out} that set no range",

@@ -83,7 +83,7 @@ def resize(layout: Layout, node: ir.Node) -> Lowered:
         rank = len(dimensions(x))
         order = np.take(as_planes(range(rank), rank), TO_CHANNELS_LAST)  # a sequence's one row comes after its axes
         if (numbers := constant_of(by_axis)) is not None:
-            return build.constant(np.append(numbers, 1)[order], dtype)
+            return build.constant(np.array([*numbers, 1])[order], dtype)
         lengthened = build.op("Concat", by_axis, build.constant([1], dtype), axis=0)
         return build.op("Gather", lengthened, build.constant(order, np.int64))
 
