@@ -10,6 +10,7 @@ from adder.conversion.modules import Converted
 from adder.models import ARCHITECTURES
 from adder.network import Network, is_factory
 from adder.timm_models import has_fixed_size, is_timm
+from adder.training.processes import Processes
 from adder.training.recipes import DEFAULT_RECIPE, PRETRAINED_RECIPE, Recipe, choose_recipe
 from adder.training.settings import Request, Settings, data_location, fingerprint, location, seen_by
 from adder.training.sources import weights_fingerprint
@@ -29,7 +30,7 @@ SAMPLE = 256  # pictures from which the colours, mean and deviation are measured
 
 
 def resolve(
-    request: Request, division: Division, init: Checkpoint | None, teacher: Checkpoint | None, fast_bfloat16: bool
+    request: Request, division: Division, init: Checkpoint | None, teacher: Checkpoint | None, processes: Processes
 ) -> Settings:
     dataset = division.train
     if len(np.unique(dataset.labels)) < 2:
@@ -41,7 +42,7 @@ def resolve(
     if isinstance(dataset, Dataset):
         preprocess = _inherited_preprocess(request, dataset, init, teacher)
         size = _size(request, network.arch, dataset, preprocess)
-    recipe_name, recipe = _recipe(request, division, min(size), init, teacher, fast_bfloat16)
+    recipe_name, recipe = _recipe(request, division, min(size), init, teacher, processes)
     if recipe.bits and (init is None or network.layer != "adder") and not (init and is_factory(network.arch)):
         raise InputError("--bits fine-tunes a trained AdderNet: name its checkpoint with --init")
     if recipe.holdout > len(dataset) - 2:
@@ -77,12 +78,20 @@ def resolve(
 
 
 def _recipe(
-    request: Request, division: Division, side: int, init: Checkpoint | None, teacher: Checkpoint | None, bfloat16: bool
+    request: Request,
+    division: Division,
+    side: int,
+    init: Checkpoint | None,
+    teacher: Checkpoint | None,
+    processes: Processes,
 ) -> tuple[str, Recipe]:
     was_converted = init is not None and any(isinstance(module, Converted) for module in init.model.modules())
     was_pretrained = request.is_pretrained or was_converted or (init is not None and is_timm(init.network.arch))
     name = request.recipe or (PRETRAINED_RECIPE if was_pretrained else DEFAULT_RECIPE)
-    recipe = choose_recipe(name, division.train, side, init is not None)
+    bfloat16 = processes.has_fast_bfloat16
+    recipe = choose_recipe(
+        name, division.train, side, init is not None, processes.device.type == "cpu" and not bfloat16
+    )
     converts = request.is_pretrained and request.layer != "conv"
     if name == PRETRAINED_RECIPE:
         # On a CPU, torch has only a reference loop for the gradient of a strided depthwise layer in bfloat16.

@@ -67,7 +67,7 @@ def prepare(
                 request = replace(request, pretrained=DEFAULT_SIZE)
         if init is None and request.pretrained:  # last, since it may be a download
             init = load_pretrained(request.pretrained, request.arch, request.shortcut)
-        settings = resolve(request, division, init, teacher, processes.has_fast_bfloat16)
+        settings = resolve(request, division, init, teacher, processes)
         if init and settings.preprocess and not (init.preprocess or request.preprocess):
             notify(f"{settings.init} does not say how its pictures were prepared; using {settings.preprocess}")
     else:

@@ -167,13 +167,16 @@ RECIPES = {
 _MIRRORABLE = ("cifar10", "cifar100", "fashion-mnist")
 
 
-def choose_recipe(name: str, dataset: Samples, side: int, fine_tuning: bool = False) -> Recipe:
-    """A named recipe as it is, or a default one fitted to the data and to pictures of this side, 0 for tensors."""
+def choose_recipe(name: str, dataset: Samples, side: int, fine_tuning: bool = False, slow: bool = False) -> Recipe:
+    """A named recipe as it is, or a default one fitted to the data and to pictures of this side, 0 for tensors.
+
+    A `slow` processor takes over twice as long for a step, and so makes fewer of them from a pretrained network.
+    """
     if name not in RECIPES:
         raise InputError(f"unknown recipe {name!r}; choose from {', '.join(RECIPES)}")
     recipe = RECIPES[name]
     if name == PRETRAINED_RECIPE:
-        return _fitted_to_size(recipe, dataset, side)
+        return _fitted_to_size(recipe, dataset, side, slow)
     if name != DEFAULT_RECIPE:
         return recipe
     holdout = min(len(dataset) // 10, 1000) if len(dataset) >= 100 else 0
@@ -191,12 +194,13 @@ def choose_recipe(name: str, dataset: Samples, side: int, fine_tuning: bool = Fa
     )
 
 
-def _fitted_to_size(recipe: Recipe, dataset: Samples, side: int) -> Recipe:
+def _fitted_to_size(recipe: Recipe, dataset: Samples, side: int, slow: bool) -> Recipe:
     """Small sets get several passes in an epoch, and large ones fewer epochs."""
     holdout = min(len(dataset) // 10, 200) if len(dataset) >= 20 else 0
     steps = max((len(dataset) - holdout) // recipe.batch_size, 1)
-    epochs = min(max(round(1500 / steps), 2), recipe.epochs)
-    passes = min(max(round(32 / steps), 1), 5)
+    most_epochs, run_steps, epoch_steps = (5, 600, 16) if slow else (recipe.epochs, 1500, 32)
+    epochs = min(max(round(run_steps / steps), 2), most_epochs)
+    passes = min(max(round(epoch_steps / steps), 1), 5)
     # Noise alone turns signs over in proportion to the rate and to the root of the steps.
     rate = min(recipe.learning_rate, 0.3 / math.sqrt(epochs * passes * steps))
     cnn_rate = 0.01 * min(math.sqrt(len(dataset) / 2500), 1)  # few pictures would spoil the pretrained features

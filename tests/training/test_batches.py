@@ -104,3 +104,12 @@ def test_distillation_loss_worked_by_hand():
     teacher, recipe = torch.tensor([[2 * np.log(3), 0]]), Recipe(teacher_weight=0.25, teacher_temperature=2)
     loss = RecipeLoss(recipe)(Outputs(torch.zeros(1, 2)), torch.tensor([1]), Outputs(teacher))
     assert loss.item() == pytest.approx(0.25 * 4 * (0.75 * np.log(1.5) + 0.25 * np.log(0.5)) + 0.75 * np.log(2))
+
+
+@pytest.mark.parametrize(
+    ("pictures", "fast", "slow"),
+    [(250, (6, 3, 5), (5, 2, 2)), (2934, (6, 3, 1), (5, 2, 1)), (9000, (5, 2, 1), (2, 1, 1))],
+)
+def test_a_slow_processor_makes_fewer_steps_from_a_pretrained_network(pictures, fast, slow):
+    recipes = (choose_recipe("pretrained", numbered(pictures), 160, slow=each) for each in (False, True))
+    assert [(recipe.epochs, recipe.cnn_epochs, recipe.passes) for recipe in recipes] == [fast, slow]
