@@ -1,4 +1,4 @@
-"""Keeping freed memory for the next step."""
+"""Keeping freed memory for the next step, and giving it back between stages."""
 
 import ctypes
 import platform
@@ -13,3 +13,9 @@ def reuse_freed_memory() -> None:
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_TRIM_THRESHOLD, MOST_KEPT)
         mallopt(_MMAP_THRESHOLD, LARGEST_KEPT)
+
+
+def release_freed_memory() -> None:
+    """The holes that one kind of work leaves are of little use to the next, whose tensors have other sizes."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)

@@ -16,6 +16,7 @@ from adder.training.assembly import build_converted
 from adder.training.features import fit_head
 from adder.training.job import Job
 from adder.training.losses import Loss
+from adder.training.memory import release_freed_memory
 from adder.training.progress import Clock
 from adder.training.run_folder import Epoch
 from adder.training.trainer import Trainer
@@ -90,7 +91,12 @@ def fit_cnn(
 def converted(job: Job, clock: Clock, notify: Callable[[str], None]) -> tuple[nn.Module, dict[str, Any]]:
     """The AdderNet that `job.model` becomes, and what the conversion reported."""
 
+    def layer_done(done: int, layers: int) -> None:
+        release_freed_memory()
+        clock.tick("conversion", 0, 0, done, layers, 0)
+
     def work() -> tuple[dict[str, Tensor], Conversion]:
+        release_freed_memory()
         reports: list[Conversion] = []
         model = convert(
             deepcopy(job.model).to(job.processes.device),
@@ -100,13 +106,14 @@ def converted(job: Job, clock: Clock, notify: Callable[[str], None]) -> tuple[nn
             drop=job.settings.recipe.drop,
             stem=job.settings.recipe.stem or None,
             report=reports.append,
-            progress=lambda done, layers: clock.tick("conversion", 0, 0, done, layers, 0),
+            progress=layer_done,
         )
         if not reports[0].converted:
             raise InputError(f"{job.settings.init} has no layer that can become an adder layer:\n{reports[0]}")
         return _weights(model), reports[0]
 
     weights, report = job.processes.on_leader(work)
+    release_freed_memory()
     notify(
         f"converted {len(report.converted)} of {len(report.converted) + len(report.left)} layers, "
         f"which removes {report.multiplications_removed:.1%} of the multiplications"
