@@ -28,6 +28,7 @@ _PASSING_CALLS = (
 )
 _SUMS = (operator.add, operator.iadd, torch.add, "add", "add_")
 WIDEST_SPREAD = 1000
+LOUDEST = 3  # a levelled channel's deviation, over the root mean square of the live ones
 
 
 @dataclass
@@ -87,6 +88,10 @@ def _column_sizes(layer: nn.Module, variances: Tensor) -> Tensor:
     squares = grouped_weight(layer).square().mean(3)
     rows = (squares * variances.reshape(groups_of(layer), 1, -1)).sum(2, keepdim=True)
     sizes = (squares / (rows + 1e-6 * rows.mean() + 1e-30)).mean(1).flatten()
+    # The channels will share one grid of codes, which a single loud one would make too coarse for the others.
+    alive = sizes * variances >= 1e-6 * (sizes * variances).max()
+    for _ in range(8):
+        sizes = sizes.minimum((LOUDEST**2 * (sizes * variances)[alive].mean() + 1e-30) / variances)
     return sizes / (sizes @ variances / (variances.sum() + 1e-30) + 1e-30)
 
 

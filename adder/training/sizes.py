@@ -16,7 +16,8 @@ class Size:
 
 DEFAULT_SIZE = "medium"
 SIZES = {
-    # Its early layers are narrow and large in area: they would lose much by converting, and run no faster.
+    # A MobileNet's early layers are narrow and large in area: they would lose much by converting, and run no faster.
+    "tiny": Size("mobilenetv3_small_100.lamb_in1k", {"keep": ("blocks.0", "blocks.1", "blocks.2.0")}),
     "mobile": Size("mobilenetv2_100.ra_in1k", {"keep": ("blocks.0", "blocks.1", "blocks.2", "blocks.3.0")}),
     "small": Size("resnet18.tv_in1k", {"stem": 5, "drop": ("layer1.1", "layer2.1", "layer3.1", "layer4.1")}),
     "medium": Size("resnet18.tv_in1k", {"stem": 5, "drop": ()}),

@@ -265,3 +265,16 @@ def test_training_by_signs_has_the_adder_layers_gradients_and_keeps_two_values(t
     assert torch.equal(weight.unique(), before.unique())
     clear = weight.grad.abs() > 1e-6
     assert torch.equal(weight.sign()[clear], -weight.grad.sign()[clear])
+
+
+@pytest.mark.parametrize("live", [64, 4])
+def test_no_levelled_channel_drowns_the_others(live):
+    torch.manual_seed(0)
+    model, x = nn.Sequential(unit(8, 64, 1), unit(64, 16, 1), nn.Conv2d(16, 4, 1)).eval(), torch.randn(64, 8, 6, 6)
+    with torch.no_grad():
+        model[0][1].weight[0] = 100
+        model[0][1].weight[live:] = 0
+        adder.convert(model, [x], remove=1, report=None)
+        deviations = model[0](x).std((0, 2, 3))[:live]
+    assert 1.5 < deviations.max() / deviations.square().mean().sqrt() < 3.5
+    assert 0.1 < deviations.max() < 100

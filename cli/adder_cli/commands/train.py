@@ -34,7 +34,7 @@ def train(
         str | None,
         _option(
             "NAME",
-            "What to start from: mobile, small or medium (the default), a timm model, or a CNN's checkpoint.",
+            "What to start from: tiny, mobile, small or medium (the default), a timm model, or a CNN's checkpoint.",
             "--from",
         ),
     ] = None,
