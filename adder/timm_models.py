@@ -45,8 +45,12 @@ def build(arch: str, num_classes: int | None, in_channels: int | None) -> nn.Mod
 def download(arch: str) -> tuple[nn.Module, Preprocess, tuple[str, ...] | None]:
     """The pretrained model, how it takes pictures, and its classes if they are ImageNet's."""
     timm, name = _timm(), arch.removeprefix(PREFIX)
+    # The hub's client asks the network even about a file that it has, and stops if a proxy fails.
+    repository = timm.get_pretrained_cfg(name).hf_hub_id
+    cached = repository and import_module("huggingface_hub").try_to_load_from_cache(repository, "model.safetensors")
+    overlay = {"file": cached, "custom_load": False} if isinstance(cached, str) else None
     try:
-        model = timm.create_model(name, pretrained=True)
+        model = timm.create_model(name, pretrained=True, pretrained_cfg_overlay=overlay)
     except Exception as error:  # each HTTP library under the hub's client has errors of its own
         raise InputError(
             f"cannot download the weights of {name} from the Hugging Face Hub ({type(error).__name__}: {error})\n"

@@ -37,3 +37,10 @@ def test_timms_preprocessing_and_classes_are_the_weights_own(real_data, tmp_path
         found = model(torch.from_numpy(preprocess.normalize(pixels.numpy()))).argmax(1)
     assert (found == torch.tensor([int(path.stem) for path in paths])).float().mean() > 0.6
     assert names[1].startswith("goldfish")
+
+
+def test_cached_weights_need_no_network(monkeypatch):
+    first, *_ = timm_models.download("timm/resnet18.tv_in1k")
+    monkeypatch.setattr("timm.models._hub.hf_hub_download", None)
+    again, *_ = timm_models.download("timm/resnet18.tv_in1k")
+    torch.testing.assert_close(again.state_dict(), first.state_dict(), rtol=0, atol=0)
