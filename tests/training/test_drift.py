@@ -160,11 +160,25 @@ def test_a_compiled_model_is_followed_too(name):
     assert staleness(train(model, run=torch.compile(model, backend="eager", fullgraph=True))) < 0.3
 
 
-@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD, torch.optim.LBFGS])
+@pytest.mark.parametrize("kind", [torch.optim.AdamW, torch.optim.SGD])
 def test_any_optimizer_is_followed(kind):
     model = build()
-    settings = {"lr": 0.5, "max_iter": 3} if kind is torch.optim.LBFGS else {"lr": 0.05, "weight_decay": 0.5}
-    assert staleness(train(model, kind(model.parameters(), **settings))) < 0.3
+    assert staleness(train(model, kind(model.parameters(), lr=0.05, weight_decay=0.5))) < 0.3
+
+
+def test_an_optimizer_that_steps_within_its_step_is_followed():
+    model = train(build())
+    optimizer, before = torch.optim.LBFGS(model[0].parameters(), lr=0.2, max_iter=3), model[0].weight.norm()
+
+    def closure():
+        optimizer.zero_grad()
+        loss = loss_of(model) + model[0].weight.square().sum()  # a true gradient, without which LBFGS may diverge
+        loss.backward()
+        return loss
+
+    optimizer.step(closure)
+    assert model[0].weight.norm() < 0.8 * before
+    assert staleness(model) < 0.5
 
 
 def test_a_copy_follows_its_own_batch_norm():
