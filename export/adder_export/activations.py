@@ -112,8 +112,9 @@ def _with_curve(node: ir.Node, order: Mapping[ir.Node, int]) -> tuple[Formula, A
 @functools.cache
 def _fit_curve(outputs: bytes) -> Array | None:
     """The limit and the coefficients, from the function's outputs at `_POINTS`."""
-    bend = np.frombuffer(outputs, np.float32) - np.maximum(_POINTS, 0).astype(np.float64)
-    if not np.isfinite(bend).all() or np.abs(bend - bend[::-1]).max() > CURVE_TOLERANCE or np.abs(bend).max() < EXACT:
+    bend: Array = np.frombuffer(outputs, np.float32) - np.maximum(_POINTS, 0).astype(np.float64)
+    mirrored: Array = np.flip(bend)
+    if not np.isfinite(bend).all() or abs(bend - mirrored).max() > CURVE_TOLERANCE or abs(bend).max() < EXACT:
         return None
     for degree, tolerance in ((2, EXACT), (CURVE_DEGREE, CURVE_TOLERANCE)):
         error, curve = min((_minimax(bend, limit / 4, degree) for limit in range(4, 41)), key=lambda fit: fit[0])

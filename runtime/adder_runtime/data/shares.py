@@ -156,7 +156,11 @@ def _share_of_each_class(digests: Digests, labels: Labels, barred: Mask, share: 
     for members in np.split(order, np.flatnonzero(np.diff(labels[order])) + 1) if share else ():
         distinct = len(np.unique(digests[members]))
         count = min(max(round(share * distinct), 1), distinct - 1)
-        chosen.append(np.unique(digests[members[~barred[members]]])[:count])
+        # Apart and typed, since mypy takes minutes over nested indexing.
+        is_barred: Mask = barred[members]
+        allowed: Indices = members[~is_barred]
+        candidates: Digests = digests[allowed]
+        chosen.append(np.unique(candidates)[:count])
     return np.isin(digests, np.concatenate(chosen))
 
 
