@@ -178,7 +178,7 @@ def test_an_optimizer_that_steps_within_its_step_is_followed():
 
     optimizer.step(closure)
     assert model[0].weight.norm() < 0.8 * before
-    assert staleness(model) < 0.5
+    assert staleness(model) < 0.3
 
 
 def test_a_copy_follows_its_own_batch_norm():
