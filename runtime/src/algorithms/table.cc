@@ -215,7 +215,9 @@ class Table : public OnHeap {
         if (kernel_.interleaved) {
           target[channel * kernel_.step_tables + table] = uint8_t(16 * table + entry);
         } else {
-          target[16 * table + channel % 8 * 2 + channel / 8] = uint8_t(entry);
+          const int weave = kernel_.weave;
+          target[16 * table + channel / (2 * weave) * 2 * weave + channel % weave * 2 + channel / weave % 2] =
+              uint8_t(entry);
         }
       }
       if (input >= inputs) input = 0;

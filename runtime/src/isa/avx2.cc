@@ -70,24 +70,13 @@ struct Avx2 : Vectors<32> {
     return _mm256_insertf128_ps(_mm256_castps128_ps256(load<__m128>(source(0))), load<__m128>(source(1)), 1);
   }
 
-  static constexpr int table_pixels(int blocks) { return blocks == 1 ? 8 : blocks == 2 ? 5 : blocks == 3 ? 3 : 2; }
   static ADDERCTL_INLINE Bytes look_up(Bytes table, Bytes indices) {
     return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(indices)));
   }
-  static ADDERCTL_INLINE Bytes add_entries(Bytes a, Bytes b) { return Bytes(_mm256_adds_epu8(__m256i(a), __m256i(b))); }
   static ADDERCTL_INLINE Bytes distance(Bytes a, Bytes b) { return Bytes(_mm256_abs_epi8(__m256i(a - b))); }
   template <int kCount>
   static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
     return look_up(Bytes(_mm256_broadcastsi128_si256(load<__m128i>(source))), indices);
-  }
-  template <class Put>
-  static ADDERCTL_INLINE void sum_tables(Halves low, Halves high, Put put) {
-    const auto sum = [](Halves both) {
-      const __m128i first = _mm256_castsi256_si128(__m256i(both)), second = _mm256_extracti128_si256(__m256i(both), 1);
-      return Ints(_mm256_cvtepu16_epi32(_mm_add_epi16(first, second)));
-    };
-    put(0, sum(low));
-    put(1, sum(high));
   }
 
   static ADDERCTL_INLINE Ints splat_pair(int64_t value) { return Ints(_mm256_set1_epi64x(value)); }
@@ -110,11 +99,96 @@ struct Avx2 : Vectors<32> {
   }
 };
 
+// ShuffleLoop's way, on a tile so small that its totals stay in registers. Weights come straight from memory. The
+// steps are in assembly, or GCC copies the sums about.
+struct RegisterLoop {
+  using V = Avx2;
+  using Bytes = V::Bytes;
+  using Halves = V::Halves;
+  static constexpr bool kInterleaved = false, kFinishesTiles = true;
+  static constexpr int kWeave = 4, kLongestBurst = 8;
+  static constexpr int tile_pixels(int blocks) { return 4 / blocks; }
+
+  static ADDERCTL_INLINE Bytes look_up_stored(Bytes table, const uint8_t* indices) {
+    Bytes entries;
+    __asm__ volatile("vpshufb %2, %1, %0" : "=x"(entries) : "x"(table), "m"(*reinterpret_cast<const Bytes*>(indices)));
+    return entries;
+  }
+  static ADDERCTL_INLINE Bytes add(Bytes sum, Bytes entries) {
+    __asm__ volatile("vpaddb %1, %0, %0" : "+x"(sum) : "x"(entries));
+    return sum;
+  }
+  static ADDERCTL_INLINE Halves add(Halves total, Halves sums) {
+    __asm__ volatile("vpaddw %1, %0, %0" : "+x"(total) : "x"(sums));
+    return total;
+  }
+
+  template <bool kFirst, int M, int N>
+  static ADDERCTL_INLINE void step(Bytes (&sums)[M * N], const uint8_t* const (&pixels)[M], size_t offset,
+                                   const uint8_t* weights) {
+    constexpr int kTogether = M == 1 ? 2 : 1;  // look-ups before their sums, as far as registers allow
+    Bytes indices[N];
+    ADDERCTL_UNROLL for (int n = 0; n < N; ++n) {
+      if constexpr (M > 1) indices[n] = V::pinned(load<Bytes>(weights + n * V::kBytes));
+    }
+    ADDERCTL_UNROLL for (int m = 0; m < M; ++m) {
+      const Bytes tables = load<Bytes>(pixels[m] + offset);
+      ADDERCTL_UNROLL for (int first = 0; first < N; first += kTogether) {
+        const int end = smaller(first + kTogether, N);
+        Bytes entries[N];
+        ADDERCTL_UNROLL for (int n = first; n < end; ++n) {
+          entries[n] =
+              M > 1 ? V::pinned(V::look_up(tables, indices[n])) : look_up_stored(tables, weights + n * V::kBytes);
+        }
+        ADDERCTL_UNROLL for (int n = first; n < end; ++n) {
+          sums[m * N + n] = kFirst ? entries[n] : add(sums[m * N + n], entries[n]);
+        }
+      }
+    }
+  }
+
+  template <int M, int N, class Start, class Put>
+  static ADDERCTL_INLINE void run(const TableArgs& args, const uint8_t* const (&pixels)[M], Prefetcher& ahead,
+                                  Start start, Put put) {
+    Halves pairs[M * N], highs[M * N];
+    ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) pairs[i] = highs[i] = Halves{};
+    const uint8_t* weights = args.weights;
+    const uint32_t* offsets = args.steps;
+    const size_t burst = smaller<size_t>(args.burst_steps, kLongestBurst);
+    size_t left = args.steps_end - offsets;
+    do {
+      const size_t count = smaller(left, burst);
+      Bytes sums[M * N];
+      ahead.advance<V>();
+      step<true, M, N>(sums, pixels, offsets[0], weights);
+      ADDERCTL_UNROLL for (size_t i = 1; i < kLongestBurst; ++i) {
+        if (__builtin_expect_with_probability(count == i, true, 0.01)) break;
+        step<false, M, N>(sums, pixels, offsets[i], weights + i * N * V::kBytes);
+      }
+      ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
+        pairs[i] = add(pairs[i], Halves(sums[i]));
+        highs[i] = add(highs[i], Halves(sums[i]) >> 8);
+      }
+      offsets += count, weights += count * N * V::kBytes, left -= count;
+    } while (left);
+    ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
+      // The even bytes of both tables meet in one half, and the odd bytes in the other.
+      const __m256i even = __m256i(pairs[i] - (highs[i] << 8)), odd = __m256i(highs[i]);
+      const Halves both =
+          Halves(_mm256_blend_epi32(even, odd, 0xf0)) + Halves(_mm256_permute2x128_si256(even, odd, 0x21));
+      const int m = i / N, channel = i % N * kTableBlock;
+      put(m, channel, start(m, channel) + V::Ints(V::zip_low(both, Halves{})));
+      put(m, channel + V::kLanes, start(m, channel + V::kLanes) + V::Ints(V::zip_high(both, Halves{})));
+    }
+  }
+};
+
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>, ShortProduct<Avx2>>("avx2");
+const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>, ShortProduct<Avx2>, RegisterLoop>("avx2");
 #if ADDERCTL_AVX_VNNI
-const KernelSet kAvxVnni = make_kernel_set<SadAdder<Avx2>, VnniProduct<Avx2>>("avx-vnni");
+const KernelSet kAvxVnni =
+    make_kernel_set<SadAdder<Avx2>, VnniProduct<Avx2>, VnniProduct<Avx2>, RegisterLoop>("avx-vnni");
 #endif
 
 }  // namespace adderctl

@@ -157,7 +157,8 @@ struct PermuteLoop {
     }
   };
   using Bytes = V::Bytes;
-  static constexpr bool kInterleaved = true;
+  static constexpr bool kInterleaved = true, kFinishesTiles = true;
+  static constexpr int kWeave = 0;
   static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 8 : 4; }
 
   template <int kSteps, int M, int N>

@@ -148,7 +148,8 @@ class Finisher {
 };
 
 // The same for a tile that is still in registers, from bytes to bytes. No value needs to_code's upper bound.
-template <class V, int M, int N>
+// With kMayBeShort, the tile's last vector may lie past the last channel.
+template <class V, bool kMayBeShort = false, int M, int N>
 ADDERCTL_INLINE void finish_tile(const TileFinish& with, size_t pixel, typename V::Floats (&y)[M][N]) {
   using Floats = typename V::Floats;
   using Codes = typename V::Codes;
@@ -167,6 +168,7 @@ ADDERCTL_INLINE void finish_tile(const TileFinish& with, size_t pixel, typename 
       const Floats weight = load<Floats>(args.weights[i] + at);
       const uint8_t* source = static_cast<const uint8_t*>(args.residuals[i]) + first + at;
       ADDERCTL_UNROLL for (int m = 0; m < M; ++m, source += stride) {
+        if (kMayBeShort && n == N - 1 && !whole) continue;
         const Codes codes = V::kCheapParts && n == N - 1 && !whole ? V::template load_part<Codes>(source, channels - at)
                                                                    : load<Codes>(source);
         y[m][n] = V::fma(V::to_floats(V::widen(codes)), weight, y[m][n]);
@@ -197,12 +199,17 @@ ADDERCTL_INLINE void finish_tile(const TileFinish& with, size_t pixel, typename 
     }
   }
   ADDERCTL_UNROLL for (int m = 0; m < M; ++m, output += stride) {
-    const auto code = [&](int n) { return V::round(y[m][n % N]); };
-    const auto codes = V::pack(code(0), code(1), code(2), code(3));
-    if (V::kCheapParts && (N == 3 || !whole)) {
-      V::store_part(output, codes, channels);
-    } else {
-      memcpy(output, &codes, N * V::kLanes);
+    ADDERCTL_UNROLL for (int n = 0; n < N; n += 4) {
+      const int count = smaller(4, N - n);
+      const auto code = [&](int next) { return V::round(y[m][n + next % count]); };
+      const auto codes = V::pack(code(0), code(1), code(2), code(3));
+      if (V::kCheapParts && (N == 3 || !whole)) {
+        V::store_part(output, codes, channels);
+      } else if (kMayBeShort && n + count == N && !whole) {
+        memcpy(output + n * V::kLanes, &codes, (count - 1) * V::kLanes);
+      } else {
+        memcpy(output + n * V::kLanes, &codes, count * V::kLanes);
+      }
     }
   }
 }

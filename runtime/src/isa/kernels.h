@@ -188,8 +188,9 @@ struct TableArgs {
 struct TableKernel {
   int step_tables;
   // A vector of weights is [channel][table], and its indices count through all its tables. Otherwise it is
-  // [table][channel], with the channels in the order 0, 8, 1, 9 and so on.
+  // [table][channel], with the channels in the order 0, weave, 1, weave + 1 and so on.
   bool interleaved;
+  int weave;
   void (*build_for_pairs)(const TableBuildArgs&);  // of inputs, with four levels
   void (*build_for_fours)(const TableBuildArgs&);  // with two levels
   void (*reduce[kPanelBlocks])(const TableArgs&);  // by block count, less one

@@ -54,7 +54,8 @@ struct Neon : Vectors<16> {
 // ShuffleLoop's way, but with registers enough for the totals, and in a fixed order like Scheduled below.
 struct NeonTableLoop {
   using V = Neon;
-  static constexpr bool kInterleaved = false;
+  static constexpr bool kInterleaved = false, kFinishesTiles = false;
+  static constexpr int kWeave = 8;
   static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 4 : 2; }
 
   template <bool kFirst, int M, int N>

@@ -48,7 +48,8 @@ struct ShuffleLoop {
   using V = Traits;
   using Bytes = typename V::Bytes;
   using Halves = typename V::Halves;
-  static constexpr bool kInterleaved = false;
+  static constexpr bool kInterleaved = false, kFinishesTiles = false;
+  static constexpr int kWeave = 8;
   static constexpr int tile_pixels(int blocks) { return V::table_pixels(blocks); }
 
   template <bool kFirst, int M, int N>
@@ -134,8 +135,9 @@ ADDERCTL_INLINE void table_tiles(const TableArgs& args, size_t first, Prefetcher
 template <class Loop, int N>
 ADDERCTL_INLINE Prefetcher next_weights(const TableArgs& args) {
   constexpr size_t kStepBytes = N * Loop::V::kBytes, M = Loop::tile_pixels(N);
+  const size_t turn_bytes = Loop::kInterleaved ? kStepBytes : kStepBytes * smaller<size_t>(args.burst_steps, 8);
   return {reinterpret_cast<uintptr_t>(args.weights) + (args.steps_end - args.steps) * kStepBytes,
-          Loop::kInterleaved ? smaller<size_t>(64, kStepBytes / ((args.pixel_count + M - 1) / M) + 1) : 64};
+          smaller<size_t>(64, turn_bytes / ((args.pixel_count + M - 1) / M) + 1)};
 }
 
 template <class Loop, int N>
@@ -144,7 +146,6 @@ void reduce_tables(const TableArgs& shared) {
   table_tiles<Loop, Loop::tile_pixels(N), N>(args, 0, next_weights<Loop, N>(args));
 }
 
-// For a set whose vector of floats is one block.
 template <class Loop, int N>
 size_t reduce_tables_to_bytes(const TableArgs& shared, const TileFinish& finish) {
   using V = typename Loop::V;
@@ -153,11 +154,11 @@ size_t reduce_tables_to_bytes(const TableArgs& shared, const TileFinish& finish)
   Prefetcher ahead = next_weights<Loop, N>(args);
   size_t first = 0;
   for (; first + M <= args.pixel_count; first += M) {
-    typename V::Floats y[M][N];
+    typename V::Floats y[M][N * kTableBlock / V::kLanes];
     table_tile<Loop, M, N>(args, first, ahead, [&](int m, int channel, auto sums) __attribute__((always_inline)) {
-      y[m][channel / kTableBlock] = V::to_floats(sums);
+      y[m][channel / V::kLanes] = V::to_floats(sums);
     });
-    finish_tile<V>(finish, first, y);
+    finish_tile<V, (V::kLanes < kTableBlock)>(finish, first, y);
   }
   return first;
 }
@@ -168,11 +169,12 @@ constexpr TableKernel table_kernel() {
   TableKernel kernel = {
       V::kBytes / 16,
       Loop::kInterleaved,
+      Loop::kWeave,
       build_tables<V, 2>,
       build_tables<V, 4>,
       {reduce_tables<Loop, 1>, reduce_tables<Loop, 2>, reduce_tables<Loop, 3>, reduce_tables<Loop, 4>},
       {}};
-  if constexpr (Loop::kInterleaved) {
+  if constexpr (Loop::kFinishesTiles) {
     kernel.reduce_to_bytes[0] = reduce_tables_to_bytes<Loop, 1>;
     kernel.reduce_to_bytes[1] = reduce_tables_to_bytes<Loop, 2>;
     kernel.reduce_to_bytes[2] = reduce_tables_to_bytes<Loop, 3>;
