@@ -49,7 +49,7 @@ class Table : public OnHeap {
     return Coding(spec, constants, kernels.table).burst_steps >= 2;
   }
 
-  // By vector instructions for one output pixel, with factors fitted to timings on AMD Zen 5.
+  // By vector instructions for one output pixel, with factors fitted to timings on AMD Zen 3 and Zen 5.
   static bool beats_direct_loop(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     const Coding coding(spec, constants, kernels.table);
     const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
@@ -57,8 +57,9 @@ class Table : public OnHeap {
     const int64_t staged_pixels =
         lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
     const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
-    const double epilogue = kernels.table.interleaved ? 0 : 12;
-    const double build = (4 + coding.table_inputs) * (kernels.table.interleaved ? 1 : 1.7);
+    const bool finishes_tiles = kernels.table.reduce_to_bytes[0];
+    const double epilogue = finishes_tiles ? 0 : 12;
+    const double build = (4 + coding.table_inputs) * (finishes_tiles ? 1 : 1.7);
     const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
     return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
   }
@@ -82,7 +83,7 @@ class Table : public OnHeap {
     segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 4);
     // A 1x1 layer shares no tables among pixels. If its weights are few enough to read again and again, it builds
     // tables for a stripe of pixels at a time, which never leave the first-level cache.
-    if (spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
+    if (kernel_.stripes && spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
       stripe_pixels_ = round_up(ceil_div(kStripeBytes, steps_ * step_bytes_), 8);
     }
     if (!weights_.allocate_zeros(spec_.groups * blocks_ * steps_ * step_bytes_) ||

@@ -101,11 +101,11 @@ struct Avx2 : Vectors<32> {
 
 // ShuffleLoop's way, on a tile so small that its totals stay in registers. Weights come straight from memory. The
 // steps are in assembly, or GCC copies the sums about.
-struct RegisterLoop {
+struct RegisterLoop : TableLoopDefaults {
   using V = Avx2;
   using Bytes = V::Bytes;
   using Halves = V::Halves;
-  static constexpr bool kInterleaved = false, kFinishesTiles = true;
+  static constexpr bool kStripes = false, kFinishesTiles = true;
   static constexpr int kWeave = 4, kLongestBurst = 8;
   static constexpr int tile_pixels(int blocks) { return 4 / blocks; }
 

@@ -148,7 +148,7 @@ struct Avx512 : Vectors<64> {
 
 // vpermb reaches all four tables from any byte. So the four bytes of a lane serve one channel, and a dot product with
 // ones widens them as it adds. Up to four steps share it, since it competes with the look-ups for a port.
-struct PermuteLoop {
+struct PermuteLoop : TableLoopDefaults {
   struct V : Avx512 {
     template <int kCount>
     static ADDERCTL_INLINE Bytes pick(const uint8_t* source, Bytes indices) {
@@ -158,7 +158,6 @@ struct PermuteLoop {
   };
   using Bytes = V::Bytes;
   static constexpr bool kInterleaved = true, kFinishesTiles = true;
-  static constexpr int kWeave = 0;
   static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 8 : 4; }
 
   template <int kSteps, int M, int N>

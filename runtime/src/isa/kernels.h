@@ -191,6 +191,7 @@ struct TableKernel {
   // [table][channel], with the channels in the order 0, weave, 1, weave + 1 and so on.
   bool interleaved;
   int weave;
+  bool stripes;  // it can spare the loads to read weights from the second-level cache again and again
   void (*build_for_pairs)(const TableBuildArgs&);  // of inputs, with four levels
   void (*build_for_fours)(const TableBuildArgs&);  // with two levels
   void (*reduce[kPanelBlocks])(const TableArgs&);  // by block count, less one

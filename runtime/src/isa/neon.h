@@ -4,6 +4,7 @@
 #include <arm_neon.h>
 
 #include "ops.h"
+#include "tables.h"
 
 namespace adderctl {
 namespace {
@@ -52,10 +53,8 @@ struct Neon : Vectors<16> {
 };
 
 // ShuffleLoop's way, but with registers enough for the totals, and in a fixed order like Scheduled below.
-struct NeonTableLoop {
+struct NeonTableLoop : TableLoopDefaults {
   using V = Neon;
-  static constexpr bool kInterleaved = false, kFinishesTiles = false;
-  static constexpr int kWeave = 8;
   static constexpr int tile_pixels(int blocks) { return blocks <= 2 ? 4 : 2; }
 
   template <bool kFirst, int M, int N>

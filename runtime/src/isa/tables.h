@@ -41,15 +41,21 @@ void build_tables(const TableBuildArgs& shared) {
   }
 }
 
+// What most loops have in common. TableKernel explains the constants.
+struct TableLoopDefaults {
+  static constexpr bool kInterleaved = false;
+  static constexpr int kWeave = 8;
+  static constexpr bool kStripes = true;
+  static constexpr bool kFinishesTiles = false;
+};
+
 // Sums stay in bytes for a burst of steps. They are then added up as 16-bit lanes, and their high bytes apart, which
 // together give both bytes' totals. Those totals live in memory, to leave the registers to the tile.
 template <class Traits>
-struct ShuffleLoop {
+struct ShuffleLoop : TableLoopDefaults {
   using V = Traits;
   using Bytes = typename V::Bytes;
   using Halves = typename V::Halves;
-  static constexpr bool kInterleaved = false, kFinishesTiles = false;
-  static constexpr int kWeave = 8;
   static constexpr int tile_pixels(int blocks) { return V::table_pixels(blocks); }
 
   template <bool kFirst, int M, int N>
@@ -170,6 +176,7 @@ constexpr TableKernel table_kernel() {
       V::kBytes / 16,
       Loop::kInterleaved,
       Loop::kWeave,
+      Loop::kStripes,
       build_tables<V, 2>,
       build_tables<V, 4>,
       {reduce_tables<Loop, 1>, reduce_tables<Loop, 2>, reduce_tables<Loop, 3>, reduce_tables<Loop, 4>},
