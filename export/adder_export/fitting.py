@@ -59,7 +59,7 @@ class LayerFitter:
     def fit(self, precision: Precision) -> Fit:
         precision = precision if self.layer.kind is Kind.ADDER else Precision()
         narrowing = self._search(precision.bits) if precision.bits < 8 else Narrowing()
-        sums = integer_sums(self.layer, self.grid, narrowing)
+        sums = integer_sums(self.layer, self.grid, narrowing, slides=len(self.target) > len(self.x))
         if precision.four_levels and not sums.weight_levels:
             sums = integer_sums(self._on_four_levels(narrowing), self.grid, narrowing)
         if precision == Precision():

@@ -15,6 +15,7 @@ from adder_export.operators import Ending, Kind
 from adder_runtime.levels import Levels
 
 MAX_DEPTH = 1 << 16
+MOST_STEP_GROWTH = 1.25  # a third of a bit
 
 
 def narrowing_for(bits: int, first_code: int, last_code: float) -> Narrowing:
@@ -46,9 +47,24 @@ def _adder(weights: Array, levels: Levels) -> tuple[Array, Affine]:
     return codes.astype(np.uint8), Affine(step.ravel(), constant)
 
 
-def _dense(layer: Layer, weights: Array, grid: Affine) -> tuple[Array, Affine]:
+def _with_small_pairs(weights: Array, step: Array) -> Array:
+    """Steps on which no two neighbouring weights add up to more than 128, if that costs little precision.
+
+    AVX2 has a faster exact loop for such weights. Rounding adds at most 1 to a pair's sum.
+    """
+    if weights.shape[3] % 2:
+        return step
+    pairs = np.abs(weights[..., ::2] + weights[..., 1::2]).max((1, 2, 3), keepdims=True)
+    coarser: Array = np.maximum(step, pairs / TOP_WEIGHT)
+    growth = np.divide(coarser, step, out=np.ones_like(step), where=step > 0)
+    return coarser if growth.mean() <= MOST_STEP_GROWTH else step
+
+
+def _dense(layer: Layer, weights: Array, grid: Affine, slides: bool) -> tuple[Array, Affine]:
     scaled = weights * _by_output(layer, grid.scale)
     step = np.abs(scaled).max((1, 2, 3), keepdims=True) / (1 if layer.is_average else TOP_WEIGHT)
+    if slides:
+        step = _with_small_pairs(scaled, step)
     codes = np.rint(np.divide(scaled, step, out=np.zeros_like(scaled), where=step > 0))
     # Rounding errors count from the code of zero, not from code 0.
     rest = _by_output(layer, np.clip(-grid.bias / grid.scale, 0, TOP_CODE))
@@ -56,13 +72,16 @@ def _dense(layer: Layer, weights: Array, grid: Affine) -> tuple[Array, Affine]:
     return codes.astype(np.int8), Affine(step.ravel(), constant)
 
 
-def integer_sums(layer: Layer, grid: Affine, narrowing: Narrowing) -> Layer:
-    """A layer that reads codes on `grid` and outputs an estimate of the float layer's bare sum."""
+def integer_sums(layer: Layer, grid: Affine, narrowing: Narrowing, slides: bool = False) -> Layer:
+    """A layer that reads codes on `grid` and outputs an estimate of the float layer's bare sum.
+
+    A layer that `slides` has several output pixels, and so its arithmetic sets its speed.
+    """
     weights, estimate = None, grid
     if layer.weights is not None and layer.kind is Kind.ADDER:
         weights, estimate = _adder(layer.weights, adder_levels(layer, grid, narrowing))
     elif layer.weights is not None:
-        weights, estimate = _dense(layer, layer.weights, grid)
+        weights, estimate = _dense(layer, layer.weights, grid, slides)
     padding = None if layer.kind is Kind.MAX else to_codes(np.zeros(layer.in_channels), grid)
     return Layer(
         layer.kind, estimate, weights, layer.window, layer.group, padding, byte_input=True, narrowing=narrowing

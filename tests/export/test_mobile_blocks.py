@@ -12,6 +12,7 @@ import adder_export
 from adder.low_bit import choose_levels
 from adder_export import storage
 from adder_export.graph import layers
+from adder_export.operators import Kind
 from adder_export.twin import write_twin
 from adder_runtime import Session
 
@@ -133,3 +134,15 @@ def test_a_converted_network_is_one_node_for_each_layer_at_one_bit_a_weight(fine
         actual = Session(report.path).run_all(x.numpy())
         assert error_of(actual, expected) < most
         np.testing.assert_array_equal(actual, without_library(report.path, x.numpy()))
+
+
+def test_convolutions_get_small_pairs_of_weights_only_where_that_is_cheap_and_useful(tmp_path):
+    cheap, dear, head = nn.Conv2d(32, 32, 1), nn.Conv2d(32, 32, 3), nn.Linear(32, 10)
+    for layer in (cheap, head):
+        nn.init.normal_(layer.weight, std=0.03)
+        layer.weight.data[:, :2] = torch.tensor([1, 0.1]).view(2, *[1] * (layer.weight.dim() - 2))
+    model = nn.Sequential(unit(3, 32), cheap, nn.ReLU(), dear, nn.ReLU(), nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
+    _, target, _ = check_pipeline(model, tmp_path, X)
+    dense = [layer for _, layer in layers(storage.load(target)[0].graph) if layer.kind is Kind.DENSE]
+    largest = [np.abs(layer.weights.reshape(-1, 2).sum(1, dtype=int)).max() for layer in dense]
+    assert [int(pair) <= 128 for pair in largest] == [True, False, False]

@@ -28,6 +28,8 @@ constexpr Extreme kExtremes[] = {
     {Reduction::kProduct, kMaxByteDepth, 3, 1, 1, 0, -128},
     {Reduction::kProduct, kMaxByteDepth / 16, 17, 1, 4, 255, 127},
     {Reduction::kProduct, 1, 2, 1, 256, 255, -128},
+    {Reduction::kProduct, kMaxByteDepth, 17, 1, 1, 255, kLargestPair / 2},
+    {Reduction::kProduct, kMaxByteDepth, 17, 1, 1, 255, -kLargestPair / 2},
     {Reduction::kProduct, 2, 2, 2, 31, 255, 127},
     {Reduction::kProduct, 2, 2, 2, 256, 255, 127},
     {Reduction::kAdder, kMaxByteDepth, 17, 1, 1, 255, 3, true, 4},
@@ -146,6 +148,18 @@ Values draw(int64_t count, Draw value) {
   return values;
 }
 
+// Such weights have a kernel of their own. Sometimes one pair is just too large for it.
+void limit_pairs(Values& weights, Random& random) {
+  const int64_t pairs = weights.size() / 2, spoiled = random.one_in(3) ? random.between(0, pairs) : pairs;
+  for (int64_t pair = 0; pair < pairs; ++pair) {
+    double &first = weights[2 * pair], &second = weights[2 * pair + 1];
+    second = std::clamp(second, -kLargestPair - first, kLargestPair - first);
+    if (pair != spoiled) continue;
+    first = random.pick({100, -100});
+    second = copysign(kLargestPair + 1, first) - first;
+  }
+}
+
 void fill(Case& test, Random& random) {
   const LayerSpec& spec = test.spec;
   const bool ends_only = random.one_in(4), non_finite = random.one_in(5);
@@ -163,6 +177,7 @@ void fill(Case& test, Random& random) {
   const bool gradient = spec.reduction == Reduction::kGradient;
   test.x = draw(test.inputs(), input);
   if (spec.has_weights()) test.weights = draw(spec.weight_count(), weight);
+  if (spec.reduction == Reduction::kProduct && spec.byte_input && random.one_in(2)) limit_pairs(test.weights, random);
   if (!gradient && !random.one_in(3)) test.padding = draw(spec.in_channels, input);
   if (test.reads[0] || gradient) test.residuals[0] = draw(test.outputs(), input);
   if (test.reads[1]) test.residuals[1] = draw(test.outputs(), input);

@@ -9,7 +9,7 @@ class Direct : public Tiled {
   using Tiled::Tiled;
 
   static bool accepts(const LayerSpec& spec, const LayerConstants&, const KernelSet&) { return spec.has_weights(); }
-  Error prepare(const LayerConstants& constants) { return prepare_with(direct_microkernel(), constants); }
+  Error prepare(const LayerConstants& constants) { return prepare_with(direct_microkernel(constants), constants); }
 };
 
 }  // namespace

@@ -30,7 +30,7 @@ class Sparse : public Tiled {
   }
 
   Error prepare(const LayerConstants& constants) {
-    if (Error error = prepare_with(direct_microkernel(), constants)) return error;
+    if (Error error = prepare_with(direct_microkernel(constants), constants)) return error;
     const int64_t depth = spec_.depth();
     segment_steps_ = round_up(ceil_div(depth, ceil_div(depth, kernel_.segment_steps)), 4);
     segments_ = ceil_div(depth, segment_steps_);

@@ -10,6 +10,8 @@ constexpr int64_t kSegmentBytes = 24 << 10;    // of one panel's weights, which 
 constexpr int64_t kChunkPixels = 200;          // between the microkernel and finishing
 constexpr int64_t kStripeBytes = 16 << 10;     // of tables
 constexpr int64_t kStreamedBytes = 256 << 10;  // of weights
+// In a long band, few rows of tables are built twice.
+constexpr int64_t kLongBandPixels = 512, kLongBandBytes = 160 << 10;
 
 // How a layer's levels go into tables.
 struct Coding {
@@ -83,7 +85,7 @@ class Table : public OnHeap {
     segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 4);
     // A 1x1 layer shares no tables among pixels. If its weights are few enough to read again and again, it builds
     // tables for a stripe of pixels at a time, which never leave the first-level cache.
-    if (kernel_.stripes && spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
+    if (!kernel_.streams_tables && spec_.taps() == 1 && blocks_ * steps_ * step_bytes_ <= kStreamedBytes) {
       stripe_pixels_ = round_up(ceil_div(kStripeBytes, steps_ * step_bytes_), 8);
     }
     if (!weights_.allocate_zeros(spec_.groups * blocks_ * steps_ * step_bytes_) ||
@@ -103,6 +105,10 @@ class Table : public OnHeap {
     demands.panels = ceil_div(blocks_, kPanelBlocks);
     demands.panel_bytes = kPanelChannels * (spec_.byte_output ? 1 : 4);
     demands.pixel_steps = steps_ * blocks_;
+    if (kernel_.streams_tables) {
+      demands.band_pixels = kLongBandPixels;
+      demands.band_bytes = kLongBandBytes;
+    }
     return run_in_bands(demands, tensors, threads,
                         [&](const BandPlan& plan) { return Worker{*this, tensors, plan, stager}; });
   }

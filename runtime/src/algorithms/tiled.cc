@@ -7,13 +7,26 @@ constexpr int64_t kChunkVectors = 384;  // of sums, between the microkernel and 
 // In a deep layer the sums matter less than reading the weights only once.
 constexpr int64_t kDeepSteps = 128, kDeepChunkPixels = 288;
 
+bool has_small_pairs(const LayerSpec& spec, const LayerConstants& constants) {
+  if (spec.in_channels / spec.groups % 2) return false;
+  const ByteWeights weight(spec, constants);
+  for (int64_t i = 0, count = spec.weight_count(); i < count; i += 2) {
+    if (abs(weight(i) + weight(i + 1)) > kLargestPair) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
-const Microkernel& Tiled::direct_microkernel() const {
+const Microkernel& Tiled::direct_microkernel(const LayerConstants& constants) const {
   const KernelSet& set = layer_.kernels();
   const bool bytes = spec_.byte_input;
   if (spec_.reduction == Reduction::kGradient) return set.gradient;
-  if (spec_.reduction == Reduction::kProduct) return bytes ? set.byte_product : set.product;
+  if (spec_.reduction == Reduction::kProduct) {
+    if (!bytes) return set.product;
+    return set.small_pair_product.reduce[0] && has_small_pairs(spec_, constants) ? set.small_pair_product
+                                                                                 : set.byte_product;
+  }
   const Microkernel& one_block = bytes ? set.one_block_byte_adder : set.one_block_adder;
   if (spec_.out_channels / spec_.groups <= lanes_ && spec_.in_channels / spec_.groups % one_block.depth_step == 0) {
     return one_block;

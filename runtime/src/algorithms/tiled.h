@@ -13,7 +13,7 @@ class Tiled : public OnHeap {
   Error run(const Tensors& tensors, const Threads& threads) const;
 
  protected:
-  const Microkernel& direct_microkernel() const;
+  const Microkernel& direct_microkernel(const LayerConstants& constants) const;
   Error prepare_with(const Microkernel& kernel, const LayerConstants& constants);
   Demands demands(const Stager& stager) const;
 

@@ -3,10 +3,10 @@
 namespace adderctl {
 namespace {
 
-constexpr int64_t kItemSteps = 24'000;         // vector steps worth handing to another thread
-constexpr int64_t kLeastBandPixels = 48;       // below this, reading the weights is the bottleneck
-constexpr int64_t kBandBytes = 256 << 10;      // stays in the second-level cache
-constexpr int64_t kSmallBandBytes = 24 << 10;  // stays in the first
+constexpr int64_t kItemSteps = 24'000;          // vector steps worth handing to another thread
+constexpr int64_t kLeastBandPixels = 48;        // below this, reading the weights is the bottleneck
+constexpr int64_t kLargestBandBytes = 4 << 20;  // unless one row of windows takes more
+constexpr int64_t kSmallBandBytes = 24 << 10;   // stays in the first-level cache
 constexpr int64_t kEnoughItems = 8;
 
 }  // namespace
@@ -22,14 +22,14 @@ Error BandPlan::make(const Demands& demands, const Tensors& tensors) {
   const auto pixels_in = [&](int64_t bytes) { return bytes * width / (row_bytes * demands.row_stride); };
   const int64_t wanted =
       greater(lesser(greater(demands.band_pixels, 2 * kItemSteps / demands.pixel_steps), pixels_in(kSmallBandBytes)),
-              lesser(demands.band_pixels, greater(kLeastBandPixels, pixels_in(kBandBytes))));
+              lesser(demands.band_pixels, greater(kLeastBandPixels, pixels_in(demands.band_bytes))));
   // Rows that two bands share are staged twice, so a band is no shorter than half of them.
-  const int64_t shared_rows = lesser(demands.window_rows / demands.row_stride / 2, 16 * kBandBytes / row_bytes);
+  const int64_t shared_rows = lesser(demands.window_rows / demands.row_stride / 2, kLargestBandBytes / row_bytes);
   rows = ceil_div(height, ceil_div(height, greater(ceil_div(wanted, width), shared_rows)));
   image_bands = ceil_div(height, rows);
   const int64_t image_bytes = product(row_bytes, (rows - 1) * demands.row_stride + demands.window_rows);
   if (image_bytes > kMaxElements) return "one padded band of the input exceeds 2 GiB";
-  images = greater(1, lesser(lesser(tensors.batch, wanted / (height * width)), 16 * kBandBytes / image_bytes));
+  images = greater(1, lesser(lesser(tensors.batch, wanted / (height * width)), kLargestBandBytes / image_bytes));
   pixels = images * rows * width;
 
   // With too few bands to share out, threads split the channels instead, and each stages the band for itself.

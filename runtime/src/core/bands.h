@@ -23,7 +23,8 @@ struct Demands {
   int64_t pixel_steps;     // vector steps for one pixel of one group
   // Staging `n` output rows takes ((n - 1) * row_stride + window_rows) * row_bytes.
   int64_t row_bytes, row_stride, window_rows;
-  int64_t band_pixels = 192;  // enough to pay for reading the weights
+  int64_t band_pixels = 192;       // enough to pay for reading the weights
+  int64_t band_bytes = 256 << 10;  // which stay in the second-level cache
   int64_t least_slice_panels = 1;
 };
 

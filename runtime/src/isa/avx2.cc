@@ -99,13 +99,23 @@ struct Avx2 : Vectors<32> {
   }
 };
 
+// pmaddubsw saturates, unless the weights' pairs are small.
+struct SmallPairProduct : ByteOp<Avx2> {
+  static ADDERCTL_INLINE void step(Ints& acc, Bytes x, Bytes w, int) {
+    Bytes products;  // in assembly, or GCC spills the accumulators
+    __asm__ volatile("vpmaddubsw %3, %2, %1\nvpmaddwd %4, %1, %1\nvpaddd %1, %0, %0"
+                     : "+x"(acc), "=&x"(products)
+                     : "x"(x), "x"(w), "x"(Avx2::Shorts{} + 1));
+  }
+};
+
 // ShuffleLoop's way, on a tile so small that its totals stay in registers. Weights come straight from memory. The
 // steps are in assembly, or GCC copies the sums about.
 struct RegisterLoop : TableLoopDefaults {
   using V = Avx2;
   using Bytes = V::Bytes;
   using Halves = V::Halves;
-  static constexpr bool kStripes = false, kFinishesTiles = true;
+  static constexpr bool kStreamsTables = true, kFinishesTiles = true;
   static constexpr int kWeave = 4, kLongestBurst = 8;
   static constexpr int tile_pixels(int blocks) { return 4 / blocks; }
 
@@ -183,9 +193,15 @@ struct RegisterLoop : TableLoopDefaults {
   }
 };
 
+constexpr KernelSet without_vnni() {
+  KernelSet set = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>, ShortProduct<Avx2>, RegisterLoop>("avx2");
+  set.small_pair_product = byte_microkernel<SmallPairProduct>();
+  return set;
+}
+
 }  // namespace
 
-const KernelSet kAvx2 = make_kernel_set<SadAdder<Avx2>, MaddProduct<Avx2>, ShortProduct<Avx2>, RegisterLoop>("avx2");
+const KernelSet kAvx2 = without_vnni();
 #if ADDERCTL_AVX_VNNI
 const KernelSet kAvxVnni =
     make_kernel_set<SadAdder<Avx2>, VnniProduct<Avx2>, VnniProduct<Avx2>, RegisterLoop>("avx-vnni");

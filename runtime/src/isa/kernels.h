@@ -119,6 +119,9 @@ enum class Correction {
   kOppositeFlips,  // the same, but 127 sum w in the second half of each step, where the loop is over -(127 - x) * w
 };
 
+// Two weights of this sum, each times a byte, stay within 16 bits. A pair is an even input channel and the next.
+constexpr int kLargestPair = 128;
+
 struct Microkernel {
   int depth_step;     // input channels per step
   int lane_inputs;    // of those, how many lie side by side in the weights
@@ -191,7 +194,8 @@ struct TableKernel {
   // [table][channel], with the channels in the order 0, weave, 1, weave + 1 and so on.
   bool interleaved;
   int weave;
-  bool stripes;  // it can spare the loads to read weights from the second-level cache again and again
+  // It reads tables from the second-level cache at full speed, and has no loads to spare for weights from there.
+  bool streams_tables;
   void (*build_for_pairs)(const TableBuildArgs&);  // of inputs, with four levels
   void (*build_for_fours)(const TableBuildArgs&);  // with two levels
   void (*reduce[kPanelBlocks])(const TableArgs&);  // by block count, less one
@@ -257,6 +261,7 @@ struct KernelSet {
   bool cheap_parts;    // a part of a vector is as quick to load and store as a whole one
   Microkernel adder, product, byte_adder, byte_product, gradient;
   Microkernel one_block_adder, one_block_byte_adder;
+  Microkernel small_pair_product;  // empty, or faster for weights whose pairs each add up to kLargestPair at most
   Microkernel depthwise_adder, depthwise_product, depthwise_gradient, maximum;  // on floats
   SparseKernel sparse_adder;
   TableKernel table;

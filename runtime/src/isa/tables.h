@@ -45,7 +45,7 @@ void build_tables(const TableBuildArgs& shared) {
 struct TableLoopDefaults {
   static constexpr bool kInterleaved = false;
   static constexpr int kWeave = 8;
-  static constexpr bool kStripes = true;
+  static constexpr bool kStreamsTables = false;
   static constexpr bool kFinishesTiles = false;
 };
 
@@ -176,7 +176,7 @@ constexpr TableKernel table_kernel() {
       V::kBytes / 16,
       Loop::kInterleaved,
       Loop::kWeave,
-      Loop::kStripes,
+      Loop::kStreamsTables,
       build_tables<V, 2>,
       build_tables<V, 4>,
       {reduce_tables<Loop, 1>, reduce_tables<Loop, 2>, reduce_tables<Loop, 3>, reduce_tables<Loop, 4>},
