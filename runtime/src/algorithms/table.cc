@@ -55,15 +55,19 @@ class Table : public OnHeap {
   static bool beats_direct_loop(const LayerSpec& spec, const LayerConstants& constants, const KernelSet& kernels) {
     const Coding coding(spec, constants, kernels.table);
     const int64_t inputs = spec.in_channels / spec.groups, outputs = spec.out_channels / spec.groups;
-    const int64_t pixel_steps = ceil_div(inputs, coding.step_inputs), blocks = ceil_div(outputs, kTableBlock);
+    const auto merged = [&](int64_t step) { return columns_to_merge(spec, inputs, step, Merging::kByCopy); };
+    const auto pixel_steps = [&](int64_t step) { return ceil_div(merged(step) * inputs, step); };
+    const auto window_steps = [&](int64_t step) { return spec.taps() / merged(step) * pixel_steps(step); };
+
+    const int64_t step = coding.step_inputs, direct_step = kernels.byte_adder.depth_step;
     const int64_t staged_pixels =
-        lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel);
-    const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
+        lesser(spec.rows.stride, spec.rows.kernel) * lesser(spec.columns.stride, spec.columns.kernel / merged(step));
     const bool finishes_tiles = kernels.table.reduce_to_bytes[0];
-    const double epilogue = finishes_tiles ? 0 : 12;
-    const double build = (4 + coding.table_inputs) * (finishes_tiles ? 1 : 1.7);
-    const double direct = 2. * spec.taps() * inputs / 4 * ceil_div(outputs, kernels.lanes);
-    return blocks * (spec.taps() * pixel_steps * look_up + epilogue) + staged_pixels * pixel_steps * build < direct;
+    const double look_up = kernels.table.interleaved ? 2.2 : 2 + 2. / coding.burst_steps;
+    const double epilogue = finishes_tiles && (kernels.cheap_parts || outputs >= kernels.lanes) ? 0 : 12;
+    const double build = (4 + coding.table_inputs) * (finishes_tiles ? 1 : 1.7) * staged_pixels * pixel_steps(step);
+    const double direct = 2. * window_steps(direct_step) * direct_step / 4 * ceil_div(outputs, kernels.lanes);
+    return ceil_div(outputs, kTableBlock) * (window_steps(step) * look_up + epilogue) + build < direct;
   }
 
   Error prepare(const LayerConstants& constants) {

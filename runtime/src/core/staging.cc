@@ -2,6 +2,14 @@
 
 namespace adderctl {
 
+int64_t columns_to_merge(const LayerSpec& spec, int64_t channels, int64_t step_inputs, Merging merging) {
+  const bool ragged =
+      merging != Merging::kNone && channels >= spec.in_channels && channels < 16 && channels % step_inputs;
+  // A copy repeats each input for every window that it is in.
+  const bool affordable = merging == Merging::kInPlace || spec.columns.kernel <= 16 * lesser(spec.columns.stride, 16);
+  return ragged && spec.columns.dilation == 1 && affordable ? spec.columns.kernel : 1;
+}
+
 Error StagedFormat::prepare(const Layer& layer, const void* padding_values, Conversion to_staged, int64_t channels,
                             int64_t step_inputs, Merging merging) {
   const LayerSpec& spec = layer.spec();
@@ -9,10 +17,7 @@ Error StagedFormat::prepare(const Layer& layer, const void* padding_values, Conv
   group_inputs = channels;
   groups = ceil_div(spec.in_channels, channels);
   value_bytes = conversion < kBytesToShorts ? 1 : conversion == kBytesToShorts ? 2 : 4;
-  const bool ragged = merging != Merging::kNone && groups == 1 && channels < 16 && channels % step_inputs;
-  // A copy repeats each input for every window that it is in.
-  const bool affordable = merging == Merging::kInPlace || spec.columns.kernel <= 16 * lesser(spec.columns.stride, 16);
-  merged_columns = ragged && spec.columns.dilation == 1 && affordable ? spec.columns.kernel : 1;
+  merged_columns = columns_to_merge(spec, channels, step_inputs, merging);
   step_bytes = step_inputs * value_bytes;
   copies_columns = merged_columns > 1 && merging == Merging::kByCopy;
   const bool packed = merged_columns > 1 && merging == Merging::kInPlace;

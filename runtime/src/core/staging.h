@@ -13,6 +13,9 @@ enum class Merging {
   kInPlace,  // the row's last step runs into the next pixels, which only zero weights may meet
 };
 
+// How many columns of a window become one pixel, for steps of `step_inputs` values.
+int64_t columns_to_merge(const LayerSpec& spec, int64_t channels, int64_t step_inputs, Merging merging);
+
 // How a layer's staged pixels look. It is fixed with the weights.
 struct StagedFormat {
   // `step_inputs` is how many values a step of the microkernel reads; zeros fill a pixel up to whole steps.
