@@ -10,7 +10,8 @@ constexpr int64_t kSegmentBytes = 24 << 10;    // of one panel's weights, which 
 constexpr int64_t kChunkPixels = 200;          // between the microkernel and finishing
 constexpr int64_t kStripeBytes = 16 << 10;     // of tables
 constexpr int64_t kStreamedBytes = 256 << 10;  // of weights
-// In a long band, few rows of tables are built twice.
+// For a kernel that streams its tables: they need room beside the weights, and a long band builds few of them twice.
+constexpr int64_t kShortSegmentBytes = 16 << 10;
 constexpr int64_t kLongBandPixels = 512, kLongBandBytes = 160 << 10;
 
 // How a layer's levels go into tables.
@@ -83,8 +84,9 @@ class Table : public OnHeap {
     blocks_ = ceil_div(outputs_, kTableBlock);
     step_bytes_ = kernel_.step_tables * 16;
     steps_ = spec_.taps() / format_.merged_columns * format_.pixel_bytes / coding.step_inputs;
+    const int64_t segment_bytes = kernel_.streams_tables ? kShortSegmentBytes : kSegmentBytes;
     // The totals of a segment, over all tables of a vector, must fit in 16 bits.
-    const int64_t most_steps = lesser(kSegmentBytes / (lesser(blocks_, kPanelBlocks) * step_bytes_),
+    const int64_t most_steps = lesser(segment_bytes / (lesser(blocks_, kPanelBlocks) * step_bytes_),
                                       UINT16_MAX / (coding.most_entry * kernel_.step_tables) - 3);
     segment_steps_ = round_up(ceil_div(steps_, ceil_div(steps_, most_steps)), 4);
     // A 1x1 layer shares no tables among pixels. If its weights are few enough to read again and again, it builds

@@ -110,7 +110,7 @@ struct SmallPairProduct : ByteOp<Avx2> {
 };
 
 // ShuffleLoop's way, on a tile so small that its totals stay in registers. Weights come straight from memory. The
-// steps are in assembly, or GCC copies the sums about.
+// steps are in assembly, or GCC copies the sums about. On Zen 3 a saturating add would share a port with the look-ups.
 struct RegisterLoop : TableLoopDefaults {
   using V = Avx2;
   using Bytes = V::Bytes;
@@ -166,8 +166,7 @@ struct RegisterLoop : TableLoopDefaults {
     const uint32_t* offsets = args.steps;
     const size_t burst = smaller<size_t>(args.burst_steps, kLongestBurst);
     size_t left = args.steps_end - offsets;
-    do {
-      const size_t count = smaller(left, burst);
+    const auto add_burst = [&](size_t count) __attribute__((always_inline)) {
       Bytes sums[M * N];
       ahead.advance<V>();
       step<true, M, N>(sums, pixels, offsets[0], weights);
@@ -180,7 +179,14 @@ struct RegisterLoop : TableLoopDefaults {
         highs[i] = add(highs[i], Halves(sums[i]) >> 8);
       }
       offsets += count, weights += count * N * V::kBytes, left -= count;
-    } while (left);
+    };
+    // With 4-bit inputs, a burst has one of two lengths. A fixed length saves a test in each step.
+    if (burst == 4) {
+      while (left >= 4) add_burst(4);
+    } else if (burst == 8) {
+      while (left >= 8) add_burst(8);
+    }
+    while (left) add_burst(smaller(left, burst));
     ADDERCTL_UNROLL for (int i = 0; i < M * N; ++i) {
       // The even bytes of both tables meet in one half, and the odd bytes in the other.
       const __m256i even = __m256i(pairs[i] - (highs[i] << 8)), odd = __m256i(highs[i]);
