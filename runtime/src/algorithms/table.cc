@@ -215,6 +215,8 @@ class Table : public OnHeap {
     const int64_t block = output % outputs_ / kTableBlock, panel_block = block / kPanelBlocks * kPanelBlocks;
     const int64_t stride = lesser(kPanelBlocks, blocks_ - panel_block) * step_bytes_;
     const int64_t inputs = format_.group_inputs * format_.merged_columns, bits = 4 / table_inputs_;
+    const int64_t weave = kernel_.weave;
+    const int64_t woven = channel / (2 * weave) * 2 * weave + channel % weave * 2 + channel / weave % 2;
     uint8_t* target = weights_.data() + ((group * blocks_ + panel_block) * steps_ + block - panel_block) * step_bytes_;
     int64_t source = output * spec_.depth(), input = 0, total = 0;
     for (int64_t step = 0; step < steps_; ++step, target += stride) {
@@ -228,9 +230,7 @@ class Table : public OnHeap {
         if (kernel_.interleaved) {
           target[channel * kernel_.step_tables + table] = uint8_t(16 * table + entry);
         } else {
-          const int weave = kernel_.weave;
-          target[16 * table + channel / (2 * weave) * 2 * weave + channel % weave * 2 + channel / weave % 2] =
-              uint8_t(entry);
+          target[16 * table + woven] = uint8_t(entry);
         }
       }
       if (input >= inputs) input = 0;
